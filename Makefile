@@ -1,0 +1,50 @@
+PYTHON ?= python3
+PORT ?= 8700
+BIN := .venv/bin
+# The demo's jobs find scikit-learn through this PATH, which a local cluster passes on.
+ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint requirements-dev.txt
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+# The checks load Django's settings, which would otherwise create the default home.
+SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
+DEMO_HOME := $(or $(JCS_HOME),$(CURDIR)/.demo)
+
+.PHONY: demo up test lint test-install bench requirements
+
+demo: .venv/.demo-installed
+	@$(ACTIVE) JCS_HOME="$(DEMO_HOME)" $(BIN)/python examples/demo.py "$(DEMO_HOME)"
+
+up: .venv/.demo-installed
+	@$(ACTIVE) $(BIN)/jcs up --home "$(DEMO_HOME)" --port $(PORT)
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(SCRATCH) $(BIN)/mypy
+	$(BIN)/lint-imports
+	$(SCRATCH) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
+
+test-install: .venv/.dev-installed
+	$(BIN)/pytest -m install --numprocesses 2
+
+bench: .venv/.dev-installed
+	$(BIN)/python -m benchmarks.latency
+
+requirements: .venv/.dev-installed
+	$(COMPILE) --all-extras --output-file requirements-dev.txt
+	$(COMPILE) --constraint requirements-dev.txt --output-file requirements.txt
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("JCS needs Python 3.11 or later: make PYTHON=…")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.demo-installed: .venv/pyvenv.cfg pyproject.toml requirements-dev.txt
+	$(PIP) --editable '.[demo]'
+	@touch $@
+
+.venv/.dev-installed: .venv/pyvenv.cfg pyproject.toml requirements-dev.txt
+	$(PIP) --editable '.[demo,dev]'
+	@touch $@ .venv/.demo-installed
