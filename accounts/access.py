@@ -1,0 +1,38 @@
+"""Who may see and change what. Operators, who are Django's superusers, may do everything."""
+
+from dataclasses import dataclass
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+
+from accounts.models import DEFAULT_PROJECT, Project, Role
+from jcs_common.definitions import by_name
+from jcs_common.errors import Forbidden
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: User
+    default_project: Project | None = None
+
+    def projects(self) -> QuerySet[Project]:
+        if self.user.is_superuser:
+            return Project.objects.all()
+        return Project.objects.filter(memberships__user=self.user)
+
+    def project(self, name: str | None) -> Project:
+        if not name and self.default_project and self.user.is_superuser:
+            return self.default_project
+        return by_name(self.projects(), name or self.default_project_name(), "project")
+
+    def default_project_name(self) -> str:
+        """The token's project, else the user's only one, else `default`."""
+        if self.default_project:
+            return self.default_project.name
+        names = list(self.projects().values_list("name", flat=True)[:2])
+        return names[0] if len(names) == 1 else DEFAULT_PROJECT
+
+    def require_member(self, project: Project) -> None:
+        members = project.memberships.exclude(role=Role.VIEWER)
+        if not (self.user.is_superuser or members.filter(user=self.user).exists()):
+            raise Forbidden(f"{self.user} may only view the project {project.name!r}.")

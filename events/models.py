@@ -1,0 +1,22 @@
+from django.db import models
+
+from accounts.models import Project
+
+
+class Event(models.Model):
+    type = models.CharField(help_text="The subject and its new state, such as job.failed.")
+    timestamp = models.DateTimeField()
+    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+")
+    subject = models.CharField(help_text="What changed, such as job:12. No foreign key: events outlive subjects.")
+    actor = models.CharField(blank=True, help_text="The user who asked for it; empty when JCS acted by itself.")
+    data = models.JSONField()
+
+    class Meta:
+        indexes = [models.Index(fields=["subject", "id"], name="event_by_subject")]
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.subject}"
+
+
+def subject_of(row: models.Model) -> str:
+    return f"{row._meta.model_name}:{row.pk}"

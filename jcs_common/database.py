@@ -1,0 +1,53 @@
+"""PostgreSQL features that the ORM lacks."""
+
+import json
+import zlib
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from django.db import InterfaceError, OperationalError, connection, models
+
+# What Django raises when PostgreSQL cannot be reached.
+DATABASE_DOWN = (OperationalError, InterfaceError)
+
+
+def now() -> datetime:
+    """The database's clock, which is the only one that all machines share."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT statement_timestamp()")
+        moment: datetime = cursor.fetchone()[0]
+    return moment
+
+
+def lock_until_commit(name: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(f"jcs.{name}".encode())])
+
+
+def next_id(model: type[models.Model]) -> int:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT nextval(pg_get_serial_sequence(%s, 'id'))", [model._meta.db_table])
+        return int(cursor.fetchone()[0])
+
+
+def update_rows(rows: Collection[models.Model], field_names: Iterable[str]) -> None:
+    """Save the named fields of many rows in one statement, about ten times faster than `bulk_update`."""
+    if not rows:
+        return
+    meta = next(iter(rows))._meta
+    columns = {field.attname: field.column for field in meta.concrete_fields}
+    attributes = sorted({getattr(meta.get_field(name), "attname", name) for name in field_names})
+    values = [{"id": row.pk} | {columns[name]: getattr(row, name) for name in attributes} for row in rows]
+    assignments = ", ".join(f'"{columns[name]}" = new."{columns[name]}"' for name in attributes)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f'UPDATE "{meta.db_table}" AS old SET {assignments}'
+            f' FROM jsonb_populate_recordset(NULL::"{meta.db_table}", %s::jsonb) AS new'
+            " WHERE old.id = new.id AND old.id = ANY(%s)",
+            [json.dumps(values, default=str), [row.pk for row in rows]],
+        )
+
+
+def storable(text: str, limit: int = 2000) -> str:
+    """Text from a program or a file name, made fit for a text column."""
+    return text[:limit].encode(errors="backslashreplace").decode().replace("\0", "\\0")

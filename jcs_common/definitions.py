@@ -1,0 +1,94 @@
+"""Things that operators define by name. `jcs apply`, the REST routes and the admin share these classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+
+from django.conf import settings
+from django.db import IntegrityError, models, transaction
+from pydantic import Field
+
+from jcs_common.database import lock_until_commit
+from jcs_common.errors import Conflict, Invalid, NotFound, unknown
+from jcs_common.names import normalise
+from jcs_common.schema import Name, Schema
+
+
+class DefinitionSpec(Schema):
+    kind: str | None = Field(None, description="Needed only in a file for `jcs apply`.")
+    name: Name
+
+
+Row = TypeVar("Row", bound=models.Model)
+Spec = TypeVar("Spec", bound=DefinitionSpec)
+
+
+def by_name(rows: models.QuerySet[Row], name: str, attr: str | None = None) -> Row:
+    """The row with this name. Without `attr` the name came from a URL, so its absence is a 404."""
+    found = rows.filter(name=normalise(name)).first()
+    if found is None:
+        noun = str(rows.model._meta.verbose_name)
+        detail = unknown(noun, name, rows.order_by("-pk").values_list("name", flat=True)[:2000])
+        raise Invalid(detail, code=f"unknown_{noun}", attr=attr) if attr else NotFound(detail)
+    return found
+
+
+def all_by_name(rows: models.QuerySet[Row], names: Collection[str], attr: str) -> list[Row]:
+    return [by_name(rows, name, f"{attr}.{index}") for index, name in enumerate(names)]
+
+
+class Definition(ABC, Generic[Row, Spec]):
+    model: type[Row]
+    spec: type[Spec]
+    # Fields that answers carry beside the spec. They are dropped from input, so an answer can be sent back.
+    observed: ClassVar[frozenset[str]] = frozenset({"id", "created_at"})
+
+    @property
+    def kind(self) -> str:
+        return self.model.__name__
+
+    @abstractmethod
+    def write(self, row: Row, spec: Spec) -> None:
+        """Check the spec against what is stored, and save it into `row`, which may be new."""
+
+    @abstractmethod
+    def describe(self, row: Row) -> dict[str, Any]:
+        """The spec that would write `row` as it is."""
+
+    def check_unused(self, row: Row) -> None:
+        """Raise `Conflict` if `row` cannot be deleted for a reason that no foreign key states."""
+
+    def parse(self, data: Any) -> Spec:
+        if isinstance(data, Mapping):
+            data = {key: value for key, value in data.items() if key not in self.observed}
+        spec = self.spec.parse(data, settings.JCS_LIMITS)
+        if spec.kind and spec.kind.casefold() != self.kind.casefold():
+            raise Invalid(f"Expected the kind {self.kind}.", attr="kind")
+        return spec
+
+    @transaction.atomic
+    def apply(self, spec: Spec, *, must_be_new: bool = False) -> tuple[Row, str]:
+        """Create or replace. Also returns which it was: created, updated or unchanged."""
+        lock_until_commit("definitions")
+        row = self.model._default_manager.select_for_update().filter(name=spec.name).first()
+        if row and must_be_new:
+            raise Conflict(f"The {self.kind.lower()} {spec.name!r} already exists.", attr="name")
+        before = self.describe(row) if row else None
+        row = row or self.model(name=spec.name)
+        self.write(row, spec)
+        if before is None:
+            return row, "created"
+        return row, "unchanged" if self.describe(row) == before else "updated"
+
+    def delete(self, row: Row) -> None:
+        try:
+            with transaction.atomic():
+                lock_until_commit("definitions")
+                row = self.model._default_manager.select_for_update().get(pk=row.pk)
+                self.check_unused(row)
+                row.delete()
+        except models.ProtectedError as error:
+            users = sorted({str(user._meta.verbose_name_plural) for user in error.protected_objects})
+            raise Conflict(f"{row} cannot be deleted: it has {' and '.join(users)}.", code="in_use") from None
+        except IntegrityError:
+            raise Conflict(f"{row} cannot be deleted: it is in use.", code="in_use") from None

@@ -1,0 +1,40 @@
+"""What may be a name."""
+
+import unicodedata
+
+from jcs_common.errors import shown
+
+
+def normalise(name: str) -> str:
+    """One spelling for text that looks the same: systems differ in how they store accents."""
+    return unicodedata.normalize("NFC", name)
+
+
+def check_name(name: str, max_length: int) -> str:
+    name = normalise(name)
+    if len(name) > max_length:
+        raise ValueError(f"A name is limited to {max_length} characters; this one has {len(name):,}.")
+    if not name.strip():
+        raise ValueError("A name cannot be empty.")
+    if name != name.strip():
+        flaw = "start or end with a space"
+    elif "/" in name or ":" in name:
+        flaw = "contain '/' or ':'"
+    elif any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name):
+        flaw = "contain a control character"
+    elif name[0] in ".-":
+        flaw = "start with '.' or '-'"
+    elif name.isdigit():
+        flaw = "be all digits"
+    else:
+        return name
+    raise ValueError(f"A name cannot {flaw}: {shown(name)}.")
+
+
+def with_suffix(name: str, suffix: str, max_length: int) -> str:
+    return name[: max(max_length - len(suffix), 1)] + suffix
+
+
+def is_path(reference: str) -> bool:
+    """Whether an input is a path. No package's name could be mistaken for one."""
+    return reference.startswith(".") or "/" in reference

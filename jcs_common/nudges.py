@@ -1,0 +1,80 @@
+"""Celery messages as nudges: losing, repeating or reordering one changes only the timing."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import redis
+from celery import current_app, shared_task
+from django.conf import settings
+from django.db import close_old_connections, transaction
+from kombu.exceptions import KombuError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from jcs_common.database import DATABASE_DOWN
+from jcs_common.gates import Gate
+from jcs_common.lanes import Lane
+
+logger = logging.getLogger(__name__)
+
+BROKER_DOWN = (redis.RedisError, KombuError, OSError)
+BROKER_TIMEOUT = 1
+_MERGE_WINDOW_MS = 900  # Shorter than a tick, so the tick always repeats a nudge that was lost.
+_gate = Gate()
+_quiet_until = 0.0
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    lane: Lane = Lane.STEPS
+    # How many threads of one worker may run this step with the same ids.
+    cap: int = 1
+
+    def nudge(self, *ids: int, machine: str = "") -> None:
+        """Ask a worker to run this step once the current transaction commits. Never fails."""
+        transaction.on_commit(partial(self._publish, ids, machine), robust=True)
+
+    def runs(self, function: Callable[..., object]) -> None:
+        """Register `function` with Celery as this step."""
+
+        def run(*ids: int) -> None:
+            with suppress(*BROKER_DOWN):
+                broker().delete(self._waiting_key(ids))
+            close_old_connections()
+            try:
+                _gate.run((self.name, ids), self.cap, partial(function, *ids))
+            except DATABASE_DOWN as error:
+                logger.warning("%s waits for the database: %s", self.name, str(error).partition("\n")[0])
+
+        shared_task(name=self.name, queue=self.lane.queue())(run)
+
+    def _waiting_key(self, ids: tuple[int, ...]) -> str:
+        return f"jcs:nudged:{self.name}:{ids}"
+
+    def _publish(self, ids: tuple[int, ...], machine: str) -> None:
+        global _quiet_until
+        if time.monotonic() < _quiet_until:
+            return
+        try:
+            # A step takes all that is due, so one waiting message is as good as many.
+            if broker().set(self._waiting_key(ids), 1, nx=True, px=_MERGE_WINDOW_MS):
+                current_app.send_task(self.name, ids, queue=self.lane.queue(machine), retry=False)
+        except BROKER_DOWN as error:
+            # A frozen broker costs a caller one timeout, not one for each nudge.
+            _quiet_until = time.monotonic() + BROKER_TIMEOUT
+            logger.warning("Could not nudge %s; the job loop will: %s", self.name, error)
+
+
+@cache
+def broker() -> redis.Redis:
+    options: dict[str, Any] = {"socket_timeout": BROKER_TIMEOUT, "socket_connect_timeout": BROKER_TIMEOUT}
+    # One retry, for a connection that died while idle. A timeout is not retried.
+    retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
+    client: redis.Redis = redis.Redis.from_url(settings.REDIS_URL, retry=retry, **options)
+    return client

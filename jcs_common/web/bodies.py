@@ -1,0 +1,52 @@
+"""Request bodies, read within the limits."""
+
+from typing import Any
+
+from django.conf import settings
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.parsers import BaseParser
+from rest_framework.request import Request
+
+from jcs_common import documents
+from jcs_common.archives import Readable
+
+
+class JsonBody(BaseParser):
+    """Names a media type in the OpenAPI schema. Views read bodies with `read_document`, whatever the type."""
+
+    media_type = "application/json"
+
+
+class YamlBody(JsonBody):
+    media_type = "application/yaml"
+
+
+class IgnoreAccept(DefaultContentNegotiation):
+    """Each route has one kind of answer, and errors are always JSON."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+def body_stream(request: Request) -> Readable:
+    if request.META.get("CONTENT_LENGTH") or "HTTP_TRANSFER_ENCODING" not in request.META:
+        return request._request
+    # Django reads nothing of a chunked body, but the server has already decoded it.
+    stream: Any = request.META["wsgi.input"]
+    return stream  # type: ignore[no-any-return]
+
+
+def read_document(request: Request) -> documents.Document:
+    return documents.load_one(_read(request), settings.JCS_LIMITS)
+
+
+def read_documents(request: Request) -> list[documents.Document]:
+    return documents.load_all(_read(request), settings.JCS_LIMITS)
+
+
+def _read(request: Request) -> bytes:
+    stream, content = body_stream(request), bytearray()
+    while chunk := stream.read(1 << 16):
+        content += chunk
+        documents.check_size(len(content), settings.JCS_LIMITS)
+    return bytes(content)

@@ -1,0 +1,87 @@
+"""The REST routes of any definition."""
+
+from typing import Any, ClassVar
+
+from django.db import transaction
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import mixins, permissions, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jcs_common.database import lock_until_commit
+from jcs_common.definitions import Definition, by_name
+from jcs_common.errors import Invalid
+from jcs_common.names import normalise
+from jcs_common.web.bodies import read_document
+from jcs_common.web.pagination import OldestFirst
+
+
+class OperatorsWrite(permissions.IsAuthenticated):
+    message = "Only operators may change this."
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        allowed = request.method in permissions.SAFE_METHODS or request.user.is_superuser
+        return super().has_permission(request, view) and allowed
+
+
+class DefinitionSerializer(serializers.Serializer[Any]):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    created_at = serializers.DateTimeField()
+
+
+class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Any]):
+    kind: ClassVar[Definition[Any, Any]]
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
+    pagination_class = OldestFirst
+    permission_classes = [OperatorsWrite]
+
+    def __init_subclass__(cls) -> None:
+        spec, answer = cls.kind.spec, cls.serializer_class
+        extend_schema_view(
+            create=extend_schema(request=spec, responses={201: answer}),
+            update=extend_schema(request=spec, responses={200: answer, 201: answer}),
+            partial_update=extend_schema(request={"application/json": {"type": "object"}}),
+        )(cls)
+
+    def get_queryset(self) -> Any:
+        return self.kind.model._default_manager.all()
+
+    def get_object(self) -> Any:
+        return by_name(self.get_queryset(), self.kwargs["name"])
+
+    def create(self, request: Request) -> Response:
+        document = read_document(request)
+        with document.locating():
+            row, outcome = self.kind.apply(self.kind.parse(document.data), must_be_new=True)
+        return self._answer(row, outcome)
+
+    def update(self, request: Request, name: str) -> Response:
+        """Create or replace."""
+        document = read_document(request)
+        with document.locating():
+            row, outcome = self._apply(name, {"name": name}, document.data)
+        return self._answer(row, outcome)
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        """Replace only the fields given; null restores a field's default."""
+        document = read_document(request)
+        with document.locating(), transaction.atomic():
+            lock_until_commit("definitions")
+            row, outcome = self._apply(name, self.kind.describe(self.get_object()), document.data)
+        return self._answer(row, outcome)
+
+    def destroy(self, request: Request, name: str) -> Response:
+        self.kind.delete(self.get_object())
+        return Response(status=204)
+
+    def _apply(self, name: str, base: dict[str, Any], data: Any) -> tuple[Any, str]:
+        spec = self.kind.parse(base | data if isinstance(data, dict) else data)
+        if spec.name != normalise(name):
+            raise Invalid("A name cannot be changed.", attr="name")
+        return self.kind.apply(spec)
+
+    def _answer(self, row: Any, outcome: str) -> Response:
+        fresh = self.get_queryset().get(pk=row.pk)
+        return Response(self.get_serializer(fresh).data, status=201 if outcome == "created" else 200)

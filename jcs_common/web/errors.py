@@ -1,0 +1,52 @@
+"""Every failure of the API as `{type, errors: [{code, detail, attr}]}`."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+from django.core.exceptions import SuspiciousOperation
+from django.http import UnreadablePostError
+from drf_standardized_errors.handler import exception_handler as standard_handler
+from rest_framework import serializers
+from rest_framework.response import Response
+
+from jcs_common.database import DATABASE_DOWN
+from jcs_common.errors import Invalid, Refusal, ServiceUnavailable
+
+logger = logging.getLogger(__name__)
+
+
+class ProblemSerializer(serializers.Serializer[Any]):
+    code = serializers.CharField()
+    detail = serializers.CharField()
+    attr = serializers.CharField(allow_null=True, help_text="The place, as a dotted path.")
+
+
+class ErrorSerializer(serializers.Serializer[Any]):
+    type = serializers.CharField(help_text="validation_error, client_error or server_error.")
+    errors = ProblemSerializer(many=True)  # type: ignore[assignment]
+
+
+def database_down() -> ServiceUnavailable:
+    detail = "The database cannot be reached. Running jobs go on; try again shortly."
+    return ServiceUnavailable(detail, code="database_unavailable")
+
+
+def error_body(refusal: Refusal) -> dict[str, Any]:
+    kind = "validation_error" if refusal.status == 400 else "client_error"
+    return {
+        "type": "server_error" if refusal.status >= 500 else kind,
+        "errors": [asdict(problem) for problem in refusal.problems],
+    }
+
+
+def exception_handler(error: Exception, context: Any) -> Response | None:
+    if isinstance(error, DATABASE_DOWN):
+        logger.warning("Answering 503: %s", str(error).partition("\n")[0])
+        error = database_down()
+    elif isinstance(error, SuspiciousOperation | UnreadablePostError):
+        error = Invalid(str(error))
+    if isinstance(error, Refusal):
+        headers = {"Retry-After": "1"} if error.status == 503 else None
+        return Response(error_body(error), status=error.status, headers=headers)
+    return standard_handler(error, context)

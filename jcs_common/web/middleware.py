@@ -1,0 +1,27 @@
+"""Answers that come before, or instead of, any view."""
+
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from jcs_common.database import DATABASE_DOWN
+from jcs_common.errors import Invalid, Refusal
+from jcs_common.web.errors import database_down, error_body
+
+
+def refusal_response(refusal: Refusal) -> JsonResponse:
+    return JsonResponse(error_body(refusal), status=refusal.status)
+
+
+class RefusalMiddleware:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        # PostgreSQL cannot compare text that holds a NUL, so no lookup may see one.
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return refusal_response(Invalid("The URL contains a NUL character."))
+        return self.get_response(request)
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        return refusal_response(database_down()) if isinstance(error, DATABASE_DOWN) else None

@@ -1,0 +1,14 @@
+from typing import Any
+
+from drf_spectacular.openapi import AutoSchema
+
+from jcs_common.web.errors import ErrorSerializer
+
+
+class SchemaWithErrors(AutoSchema):
+    """Every route can fail, and all fail in one shape."""
+
+    def _get_response_bodies(self, direction: Any = "response") -> Any:
+        error = self._get_response_for_code(ErrorSerializer, "400", direction=direction)  # type: ignore[no-untyped-call]
+        error["description"] = "The request was refused, or failed."
+        return super()._get_response_bodies(direction) | {"4XX": error, "5XX": error}
