@@ -1,0 +1,84 @@
+from collections.abc import Mapping
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from clusters import health
+from clusters.definitions import ClusterDefinition
+from clusters.models import Cluster, ClusterStatus, Health
+from clusters.occupancy import occupancy_of
+from clusters.resources import total_of
+from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
+
+
+def _amounts(**options: Any) -> serializers.DictField:
+    return serializers.DictField(child=serializers.FloatField(), help_text="CPUs, bytes and devices.", **options)
+
+
+class DeviceSerializer(serializers.Serializer[Any]):
+    kind = serializers.CharField()
+    id = serializers.CharField()
+    type = serializers.CharField()
+
+
+class NodeSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    cpu = serializers.FloatField()
+    memory = serializers.IntegerField(help_text="Bytes.")
+    devices = DeviceSerializer(many=True)
+
+
+class ClusterSerializer(DefinitionSerializer):
+    driver = serializers.CharField()
+    status = serializers.ChoiceField(ClusterStatus.choices)
+    machine = serializers.CharField(allow_null=True)
+    workdir = serializers.CharField()
+    options = serializers.DictField()
+    capacity = serializers.DictField(child=serializers.CharField())
+    default_resources = serializers.DictField(child=serializers.CharField())
+    max_time_limit = serializers.CharField(allow_null=True)
+    shell = serializers.CharField()
+    setup = serializers.CharField()
+    health = serializers.ChoiceField(Health.choices)
+    message = serializers.CharField(help_text="Why it is unreachable.")
+    probed_at = serializers.DateTimeField(allow_null=True)
+    nodes = NodeSerializer(many=True)
+    total = _amounts()
+    used = _amounts()
+    jobs = serializers.IntegerField(help_text="Unfinished attempts there.")
+    orphans = serializers.ListField(child=serializers.CharField())
+
+    def to_representation(self, instance: Cluster) -> dict[str, Any]:
+        nodes, occupancy = instance.nodes or [], occupancy_of(instance.pk)
+        total = total_of(nodes)
+        return super().to_representation(
+            vars(instance)
+            | ClusterDefinition().describe(instance)
+            | {
+                "nodes": [node.to_json() | {"cpu": node.cpu / 1000} for node in nodes],
+                "total": _in_cpus(total),
+                "used": _in_cpus(dict.fromkeys(total, 0) | occupancy.used),
+                "jobs": occupancy.unfinished,
+            }
+        )
+
+
+def _in_cpus(amounts: Mapping[str, int]) -> dict[str, float]:
+    return {name: amount / 1000 if name == "cpu" else amount for name, amount in amounts.items()}
+
+
+class ClusterViewSet(DefinitionViewSet):
+    kind = ClusterDefinition()
+    serializer_class = ClusterSerializer
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def check(self, request: Request, name: str) -> Response:
+        """Probe the cluster now. One that is offline, or belongs to another machine, shows its last probe."""
+        cluster = self.get_object()
+        health.probe_if_possible(cluster)
+        return Response(self.get_serializer(cluster).data)

@@ -1,0 +1,56 @@
+# shellcheck shell=sh disable=SC2034,SC2086
+# Finding an attempt's processes on Linux. A process id alone is never trusted, because ids are reused.
+
+read -r boot_id </proc/sys/kernel/random/boot_id
+
+# Sets `identity` to PID:START for a live process.
+identify() {
+    identity=
+    { read -r stat_line <"/proc/$1/stat"; } 2>/dev/null || return 1
+    set -- "$1" ${stat_line##*) }
+    [ "$2" != Z ] && [ "$2" != X ] && identity=$1:${21}
+}
+
+# Whether the wrapper with this handle (1:BOOT:PID:START) is alive. Sets `wrapper_pid`.
+is_alive() {
+    case $1 in "1:$boot_id:"*) ;; *) return 1 ;; esac
+    set -- "${1#*:*:}"
+    wrapper_pid=${1%:*}
+    identify "$wrapper_pid" && [ "$identity" = "$1" ]
+}
+
+# Sets `members` to the PID:START of every process of the attempt with key $1. They are those that carry
+# the key in their environment, those in session $2 or in a session that a member leads, those that
+# were members before, and all their descendants. So neither `setsid` nor `env -i` alone hides one.
+find_members() {
+    members=$(
+        {
+            grep -lzxF "JCS_ATTEMPT_KEY=$1" /proc/[0-9]*/environ
+            cat /proc/[0-9]*/stat
+        } 2>/dev/null | LC_ALL=C awk -v session="$2" -v known="$members" '
+            BEGIN { split(known, list); for (i in list) was_member[list[i]] }
+            /^\/proc\/[0-9]+\/environ$/ { split($0, path, "/"); member[path[3]]; next }
+            /^[0-9]+ \(.*\) / {
+                pid = $1
+                sub(/^.*\) /, "")
+                if ($1 == "Z" || $1 == "X") next
+                parent[pid] = $2; leader[pid] = $4; start[pid] = $20
+                if (session != "" && (pid == session || $4 == session) || (pid ":" $20) in was_member) member[pid]
+            }
+            END {
+                do {
+                    grew = 0
+                    for (pid in start)
+                        if (!(pid in member) && (parent[pid] in member || leader[pid] in member)) {
+                            member[pid]; grew = 1
+                        }
+                } while (grew)
+                for (pid in member) if (pid in start) printf "%s:%s ", pid, start[pid]
+            }'
+    )
+    [ -n "$members" ]
+}
+
+signal_members() {
+    for member in $members; do kill "-$1" "${member%:*}"; done 2>/dev/null
+}

@@ -1,0 +1,85 @@
+"""A cluster's health and inventory. A failed contact changes these, never a job."""
+
+import logging
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+
+from clusters.errors import ClusterError
+from clusters.models import Cluster, ClusterStatus, Health
+from clusters.occupancy import occupancy_of
+from events.models import Event, subject_of
+from jcs_common import database
+from jcs_common.backoff import backoff
+
+logger = logging.getLogger(__name__)
+
+LONGEST_RETRY = 10
+
+
+def contactable() -> QuerySet[Cluster]:
+    """Clusters that are neither offline nor being left alone after a failure."""
+    return Cluster.objects.exclude(status=ClusterStatus.OFFLINE).filter(Q(retry_at=None) | Q(retry_at__lte=Now()))
+
+
+def probe(cluster: Cluster) -> bool:
+    """Refresh health and inventory. Only this makes a cluster healthy."""
+    try:
+        nodes = cluster.connect().probe(may_create=not occupancy_of(cluster.pk).submitted)
+    except Exception as error:
+        record_failure(cluster, error)
+        return False
+    _record(
+        cluster,
+        health=Health.HEALTHY,
+        message="",
+        failures=0,
+        unreachable_since=None,
+        retry_at=None,
+        probed_at=database.now(),
+        inventory=[node.to_json() for node in nodes],
+    )
+    return True
+
+
+def probe_if_possible(cluster: Cluster) -> None:
+    """Probe from this process, so that an operator has the answer at once."""
+    if cluster.status != ClusterStatus.OFFLINE and cluster.reachable_from_here:
+        probe(cluster)
+
+
+def record_failure(cluster: Cluster, error: Exception) -> None:
+    if isinstance(error, database.DATABASE_DOWN):
+        raise error
+    if not isinstance(error, ClusterError):
+        logger.error("The driver of %s raised", cluster, exc_info=error)
+    now = database.now()
+    _record(
+        cluster,
+        health=Health.UNREACHABLE,
+        message=explain(error),
+        failures=cluster.failures + 1,
+        unreachable_since=cluster.unreachable_since or now,
+        retry_at=now + backoff(cluster.failures + 1, longest=LONGEST_RETRY),
+    )
+
+
+def explain(error: Exception) -> str:
+    return database.storable(str(error) or type(error).__name__)
+
+
+@transaction.atomic
+def _record(cluster: Cluster, **observed: Any) -> None:
+    stored = Cluster.objects.filter(pk=cluster.pk, revision=cluster.revision)
+    before = stored.select_for_update(no_key=True).values_list("health", flat=True).first()
+    if before is None:
+        return  # It was edited or deleted meanwhile, so this is news of something else.
+    stored.update(**observed)
+    for name, value in observed.items():
+        setattr(cluster, name, value)
+    if before != cluster.health:
+        logger.info("Cluster %s is %s. %s", cluster, cluster.health, cluster.message)
+        data = {"cluster": cluster.name, "health": cluster.health, "message": cluster.message}
+        Event.objects.create(type=f"cluster.{cluster.health}", timestamp=Now(), subject=subject_of(cluster), data=data)

@@ -1,0 +1,120 @@
+"""What a job asks for and what a node has."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
+
+from pydantic import WithJsonSchema
+
+from jcs_common.errors import shown
+from jcs_common.quantities import format_cpu, format_size, parse_cpu, parse_size
+from jcs_common.schema import Schema, canonical
+
+# Each kind of accelerator, and the variable through which its runtime is shown only some devices.
+DEVICE_VARIABLES = {
+    "gpu": "CUDA_VISIBLE_DEVICES",
+    "npu": "ASCEND_RT_VISIBLE_DEVICES",
+    "mlu": "MLU_VISIBLE_DEVICES",
+    "dcu": "HIP_VISIBLE_DEVICES",
+    "gcu": "TOPS_VISIBLE_DEVICES",
+}
+MAX_DEVICES = 1024
+
+
+@dataclass(frozen=True)
+class Accelerators:
+    count: int
+    types: tuple[str, ...] = ()  # Any of these will do; none means any type at all.
+
+    @classmethod
+    def parse(cls, text: str) -> "Accelerators":
+        names, colon, count = (part.strip() for part in text.rpartition(":"))
+        types = tuple(name.strip() for name in names.split(",")) if colon else ()
+        if not re.fullmatch("[0-9]{1,9}", count) or not all(re.fullmatch(r"\w[\w .+-]{0,63}", t) for t in types):
+            raise ValueError(f"{shown(text)} is not a number of accelerators. Write it like 2, A100:2 or A100,H100:2.")
+        if int(count) > MAX_DEVICES:
+            raise ValueError(f"A node is limited to {MAX_DEVICES} accelerators of a kind.")
+        return cls(int(count), types)
+
+    def accepts(self, device_type: str) -> bool:
+        """`a100` matches `A100` and `NVIDIA A100-SXM4-80GB`; `A10` matches neither."""
+        return not self.types or any(_words(wanted) in _words(device_type) for wanted in self.types)
+
+    def __str__(self) -> str:
+        return f"{','.join(self.types)}:{self.count}" if self.types else str(self.count)
+
+
+def _words(name: str) -> str:
+    return " " + " ".join(re.findall(r"[^\W_]+", name.casefold())) + " "
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpu: int = 1000  # Thousandths.
+    memory: int = 0
+    accelerators: Mapping[str, Accelerators] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: Mapping[str, str]) -> "Resources":
+        """From a checked `ResourcesSpec` as plain data; what it leaves out takes the default."""
+        accelerators = {kind: Accelerators.parse(text[kind]) for kind in DEVICE_VARIABLES if kind in text}
+        return cls(
+            parse_cpu(text.get("cpu", "1")),
+            parse_size(text.get("memory", "0B")),
+            {kind: wanted for kind, wanted in accelerators.items() if wanted.count},
+        )
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    id: str
+    type: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cpu: int
+    memory: int
+    devices: tuple[Device, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"devices": [asdict(device) for device in self.devices]}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Node":
+        return cls(data["name"], data["cpu"], data["memory"], tuple(Device(**each) for each in data["devices"]))
+
+
+def total_of(nodes: Iterable[Node]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for node in nodes:
+        total.update(cpu=node.cpu, memory=node.memory)
+        total.update(device.kind for device in node.devices)
+    return total
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
+Cpu = Annotated[str, canonical(parse_cpu, format_cpu), _NUMBER_OR_TEXT]
+Size = Annotated[str, canonical(parse_size, format_size)]
+AcceleratorCount = Annotated[str, canonical(Accelerators.parse, str), _NUMBER_OR_TEXT]
+
+
+class ResourcesSpec(Schema):
+    """Resources of one node."""
+
+    reserved = frozenset({"flavour"})
+
+    cpu: Cpu | None = None
+    memory: Size | None = None
+    gpu: AcceleratorCount | None = None
+    npu: AcceleratorCount | None = None
+    mlu: AcceleratorCount | None = None
+    dcu: AcceleratorCount | None = None
+    gcu: AcceleratorCount | None = None
+
+    def as_text(self) -> dict[str, str]:
+        return self.model_dump(exclude_none=True)
