@@ -1,0 +1,1 @@
+"""Packages, the stores that hold their content, and their copies on clusters."""
