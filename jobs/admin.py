@@ -1,0 +1,110 @@
+from collections.abc import Callable
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin, ReadOnlyInline
+from jobs.definitions import QueueDefinition
+from jobs.models import Attempt, AttemptLog, Dependency, Installation, Job, JobInput, Queue, Task
+from jobs.services.operate import write_off
+from jobs.transitions import requests
+
+
+@admin.register(Queue)
+class QueueAdmin(DefinitionAdmin):
+    kind = QueueDefinition()
+    example = "name: research\nstatus: open\nclusters: [local]\n"
+    list_display = ["name", "status", "clusters", "projects"]
+
+
+class JobInline(ReadOnlyInline):
+    model = Job
+    fields = ["state", "cluster", "message", "output"]
+    ordering = ["pk"]
+
+
+@admin.register(Task)
+class TaskAdmin(ReadOnlyAdmin):
+    list_display = ["id", "name", "state", "project", "queue", "user", "priority", "job_count", "created_at"]
+    list_display_links = ["id", "name"]
+    list_filter = ["state", "project", "queue"]
+    list_select_related = ["project", "queue", "user"]
+    search_fields = ["name"]
+    exclude = ["request_digest"]
+    inlines = [JobInline]
+    actions = ["cancel", "retry", "release"]
+
+    @admin.action(description="Cancel", permissions=["operate"])
+    def cancel(self, request: HttpRequest, tasks: QuerySet[Task]) -> None:
+        self._ask(request, tasks, requests.cancel, "Asked to stop")
+
+    @admin.action(description="Retry what did not succeed", permissions=["operate"])
+    def retry(self, request: HttpRequest, tasks: QuerySet[Task]) -> None:
+        self._ask(request, tasks, requests.retry, "Retried")
+
+    @admin.action(description="Release", permissions=["operate"])
+    def release(self, request: HttpRequest, tasks: QuerySet[Task]) -> None:
+        self._ask(request, tasks, requests.release, "Released")
+
+    def _ask(self, request: HttpRequest, tasks: QuerySet[Task], change: Callable[[Task, str], None], done: str) -> None:
+        self.act_on_each(request, tasks, lambda task: change(task, request.user.get_username()), done)
+
+
+class AttemptInline(ReadOnlyInline):
+    model = Attempt
+    fields = ["phase", "outcome", "cluster_name", "exit_code", "message", "started_at", "finished_at"]
+    ordering = ["number"]
+
+
+@admin.register(Job)
+class JobAdmin(ReadOnlyAdmin):
+    list_display = ["id", "__str__", "state", "reason", "cluster", "attempt_count", "created_at"]
+    list_display_links = ["id", "__str__"]
+    list_filter = ["state", "queue"]
+    list_select_related = ["task"]
+    search_fields = ["name", "task__name"]
+    exclude = ["shape"]
+    inlines = [AttemptInline]
+    actions = ["cancel"]
+
+    @admin.action(description="Cancel", permissions=["operate"])
+    def cancel(self, request: HttpRequest, jobs: QuerySet[Job]) -> None:
+        actor = request.user.get_username()
+        self.act_on_each(request, jobs, lambda job: requests.cancel(job.task, actor, only=job), "Asked to stop")
+
+
+@admin.register(Attempt)
+class AttemptAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "phase", "outcome", "reason", "cluster_name", "exit_code", "placed_at"]
+    list_filter = ["phase", "outcome", "cluster"]
+    list_select_related = ["job__task"]
+    search_fields = ["key__exact", "job__task__name"]
+    actions = ["write_off"]
+
+    @admin.action(description="Write off (the cluster is gone)", permissions=["operate"])
+    def write_off(self, request: HttpRequest, attempts: QuerySet[Attempt]) -> None:
+        self.act_on_each(request, attempts, lambda each: write_off(each, request.user.get_username()), "Written off")
+
+
+@admin.register(AttemptLog)
+class AttemptLogAdmin(ReadOnlyAdmin):
+    list_display = ["attempt", "rank", "size", "store"]
+    list_select_related = ["attempt__job__task", "store"]
+
+
+@admin.register(Dependency)
+class DependencyAdmin(ReadOnlyAdmin):
+    list_display = ["job", "needs"]
+    list_select_related = ["job__task", "needs__task"]
+
+
+@admin.register(JobInput)
+class JobInputAdmin(ReadOnlyAdmin):
+    list_display = ["job", "name", "cluster", "version", "source"]
+    list_select_related = ["job__task", "version__package", "source__task"]
+
+
+@admin.register(Installation)
+class InstallationAdmin(ReadOnlyAdmin):
+    list_display = ["key", "set_up_at", "job_loop_at"]

@@ -1,0 +1,171 @@
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import Count, QuerySet
+from django_filters.rest_framework import DjangoFilterBackend
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.api import PROJECT_PARAMETER
+from accounts.authentication import caller_of, project_of
+from accounts.models import Project
+from events.api import EventSerializer
+from events.models import Event, subject_of
+from jcs_common.definitions import by_name
+from jcs_common.errors import Invalid, NotFound
+from jcs_common.web.bodies import read_document
+from jcs_common.web.definitions import DefinitionViewSet
+from jcs_common.web.pagination import OldestFirst
+from jobs.api import serializers as shapes
+from jobs.api.filters import JobFilter, TaskFilter
+from jobs.definitions import QueueDefinition
+from jobs.models import Job, Task
+from jobs.services import explain, logs, submit
+from jobs.spec.schema import TaskSpec
+from jobs.transitions import requests
+
+_LIST_PROJECT = OpenApiParameter("project", str, description="Default: all that the caller may see.")
+_TASK_ID = OpenApiParameter("id", str, "path", description="A task's id, or its name in the project.")
+
+
+class QueueViewSet(DefinitionViewSet):
+    kind = QueueDefinition()
+    serializer_class = shapes.QueueSerializer
+
+
+def _projects_listed(request: Request) -> QuerySet[Project] | list[Project]:
+    return [project_of(request)] if request.query_params.get("project") else caller_of(request).projects()
+
+
+def _by_id(rows: QuerySet[Any], text: str) -> Any:
+    found = rows.filter(pk=int(text)).first() if text.isascii() and text.isdecimal() and len(text) < 19 else None
+    if found is None:
+        raise NotFound(f"There is no {rows.model._meta.verbose_name} {text[:40]}.")
+    return found
+
+
+def _flag(request: Request, name: str) -> bool:
+    try:
+        return serializers.BooleanField().to_internal_value(request.query_params.get(name, "false"))
+    except serializers.ValidationError:
+        raise Invalid("Expected true or false.", attr=name) from None
+
+
+_task_action = extend_schema(request=None, parameters=[_TASK_ID, PROJECT_PARAMETER])
+
+
+@extend_schema_view(retrieve=_task_action, cancel=_task_action, retry=_task_action, release=_task_action)
+class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
+    queryset = Task.objects.select_related("project", "queue", "user").defer("document")
+    serializer_class = shapes.TaskSerializer
+    filter_backends = [DjangoFilterBackend]
+    filterset_class = TaskFilter
+    lookup_value_regex = "[^/]+"
+
+    def get_object(self) -> Any:
+        reference, tasks = self.kwargs["pk"], self.get_queryset()
+        if reference.isdigit():
+            return _by_id(tasks.filter(project__in=caller_of(self.request).projects()), reference)
+        return by_name(tasks.filter(project=project_of(self.request)), reference)
+
+    @extend_schema(parameters=[_LIST_PROJECT], responses=shapes.TaskSummarySerializer(many=True))
+    def list(self, request: Request) -> Response:
+        tasks = self.filter_queryset(self.get_queryset().filter(project__in=_projects_listed(request)))
+        page: Any = self.paginate_queryset(tasks)
+        counts: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        for task_id, state, count in (
+            Job.objects.filter(task__in=page).values_list("task", "state").annotate(Count("pk"))
+        ):
+            counts[task_id][state] = count
+        for task in page:
+            task.counts = counts[task.pk]
+        return self.get_paginated_response(shapes.TaskSummarySerializer(page, many=True).data)
+
+    @extend_schema(
+        request=TaskSpec,
+        responses={201: shapes.TaskSerializer, 200: shapes.DryRunSerializer},
+        parameters=[
+            PROJECT_PARAMETER,
+            OpenApiParameter("dry_run", bool, description="Store nothing, and say where each job would go."),
+            OpenApiParameter("Idempotency-Key", str, "header", description="The same key gives the same task."),
+        ],
+    )
+    def create(self, request: Request) -> Response:
+        """Submit a task, as JSON or YAML."""
+        caller, project = caller_of(request), request.query_params.get("project")
+        document = read_document(request)
+        with document.locating():
+            if _flag(request, "dry_run"):
+                planned = list(explain.dry_run(submit.check(caller, document.data, project)))
+                return Response(shapes.DryRunSerializer({"jobs": planned}).data)
+            task = submit.submit(caller, document.data, project, request.headers.get("Idempotency-Key", ""))
+        return Response(shapes.TaskSerializer(task).data, status=201)
+
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, pk: str) -> Response:
+        return self._change(requests.cancel)
+
+    @action(["POST"], detail=True)
+    def retry(self, request: Request, pk: str) -> Response:
+        """Run again what did not succeed."""
+        return self._change(requests.retry)
+
+    @action(["POST"], detail=True)
+    def release(self, request: Request, pk: str) -> Response:
+        return self._change(requests.release)
+
+    def _change(self, change: Callable[[Task, str], None]) -> Response:
+        task, caller = self.get_object(), caller_of(self.request)
+        caller.require_member(task.project)
+        change(task, caller.user.username)
+        return Response(shapes.TaskSerializer(self.get_queryset().get(pk=task.pk)).data)
+
+
+@extend_schema_view(list=extend_schema(parameters=[_LIST_PROJECT]))
+class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Job]):
+    queryset = Job.objects.defer("recipe")
+    serializer_class = shapes.JobSerializer
+    filter_backends = [DjangoFilterBackend]
+    filterset_class = JobFilter
+
+    def get_queryset(self) -> QuerySet[Job]:
+        jobs = super().get_queryset().filter(task__project__in=_projects_listed(self.request))
+        return shapes.JobSerializer.preload(jobs) if self.action in ("list", "retrieve", "cancel") else jobs
+
+    def get_object(self) -> Any:
+        return _by_id(self.get_queryset(), self.kwargs["pk"])
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, pk: str) -> Response:
+        job, caller = self.get_object(), caller_of(request)
+        caller.require_member(job.task.project)
+        requests.cancel(job.task, caller.user.username, only=job)
+        return Response(shapes.JobSerializer(self.get_object()).data)
+
+    @extend_schema(parameters=[shapes.LogQuerySerializer], responses=shapes.LogSerializer)
+    @action(["GET"], detail=True)
+    def logs(self, request: Request, pk: str) -> Response:
+        """Up to 1 MiB of the log. Ask again from `next_offset` until `complete`."""
+        query = shapes.LogQuerySerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        asked = query.validated_data
+        page = logs.read_log(self.get_object(), asked["offset"], asked["attempt"], asked["rank"])
+        return Response(shapes.LogSerializer(page).data)
+
+    @extend_schema(responses=EventSerializer(many=True), filters=False)
+    @action(["GET"], detail=True, pagination_class=OldestFirst)
+    def events(self, request: Request, pk: str) -> Response:
+        """Every change of the job's state, with its cause."""
+        page: Any = self.paginate_queryset(Event.objects.filter(subject=subject_of(self.get_object())))
+        return self.get_paginated_response(EventSerializer(page, many=True).data)
+
+    @extend_schema(responses=shapes.ExplanationSerializer)
+    @action(["GET"], detail=True)
+    def explain(self, request: Request, pk: str) -> Response:
+        """For each cluster, why or why not."""
+        return Response(shapes.ExplanationSerializer(explain.explain(self.get_object())).data)

@@ -1,0 +1,13 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+from clusters import occupancy
+
+
+class JobsConfig(AppConfig):
+    name = "jobs"
+
+    def ready(self) -> None:
+        # Models cannot be imported until the apps are loaded.
+        occupancy.register(import_module("jobs.snapshots").add_attempts)

@@ -1,0 +1,18 @@
+from jobs.models.attempt import Attempt, AttemptLog
+from jobs.models.installation import Installation
+from jobs.models.job import Dependency, Job, JobInput
+from jobs.models.queue import DEFAULT_QUEUE, Queue, QueueStatus
+from jobs.models.task import Task
+
+__all__ = [
+    "DEFAULT_QUEUE",
+    "Attempt",
+    "AttemptLog",
+    "Dependency",
+    "Installation",
+    "Job",
+    "JobInput",
+    "Queue",
+    "QueueStatus",
+    "Task",
+]

@@ -1,0 +1,95 @@
+from django.db import models
+
+from clusters.drivers.base import Ref
+from clusters.models import Cluster
+from jcs_common.leases import Leasable
+from jobs.models.choices import choices
+from jobs.models.job import Job
+from jobs.states import HOLDS_CAPACITY, Outcome, Phase
+from storage.models import Copy, Store
+
+
+class Attempt(Leasable):
+    """Only `jobs.transitions` changes an attempt, but for its lease and due time."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="attempts", db_index=False)
+    number = models.PositiveIntegerField()
+    key = models.CharField(unique=True, help_text="Its name on the cluster.")
+    cluster = models.ForeignKey(Cluster, models.SET_NULL, null=True, blank=True, related_name="attempts")
+    cluster_name = models.CharField(help_text="Kept when the cluster is deleted.")
+    node = models.CharField()
+    cpu = models.PositiveIntegerField(help_text="Thousandths.")
+    memory = models.PositiveBigIntegerField(help_text="Bytes.")
+    devices = models.JSONField(default=dict, blank=True)
+    inputs = models.JSONField(default=dict, blank=True, help_text="The digest of each input.")
+    copies = models.ManyToManyField(Copy, blank=True, related_name="attempts")
+
+    phase = models.CharField(choices=choices(Phase))
+    is_current = models.BooleanField(default=True, help_text="Whether its job's state follows it.")
+    handle = models.CharField(blank=True)
+    failures = models.PositiveIntegerField(default=0, help_text="Steps that failed in a row in this phase.")
+    outcome = models.CharField(choices=choices(Outcome), blank=True)
+    reason = models.CharField(blank=True)
+    message = models.TextField(blank=True)
+    exit_code = models.IntegerField(null=True, blank=True)
+    left_checkpoint = models.BooleanField(default=False)
+
+    placed_at = models.DateTimeField()
+    staged_at = models.DateTimeField(null=True, blank=True)
+    submitted_at = models.DateTimeField(null=True, blank=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    finished_at = models.DateTimeField(null=True, blank=True)
+    returned_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["job", "number"], name="attempt_number_in_job"),
+            models.UniqueConstraint(fields=["job"], condition=models.Q(is_current=True), name="one_current_attempt"),
+            models.CheckConstraint(
+                condition=models.Q(phase="closed") ^ models.Q(due_at__isnull=False),
+                name="unfinished_attempt_is_due",
+            ),
+            models.CheckConstraint(
+                condition=models.Q(cluster__isnull=False) | models.Q(phase__in=["cleaning", "closed"]),
+                name="unfinished_attempt_has_cluster",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["phase", "cluster", "due_at"], name="attempt_by_phase"),
+            models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="attempt_by_due_time"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.job} #{self.number}"
+
+    @property
+    def state(self) -> str:
+        """What users see: the outcome, once nothing of the attempt can still run."""
+        return self.phase if self.phase in HOLDS_CAPACITY or not self.outcome else self.outcome
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.key, self.handle)
+
+    @property
+    def checkpoint_key(self) -> str:
+        # Ids repeat after a restore; the time of creation does not.
+        return f"{self.key.partition('-')[0]}-{self.job_id}-{self.job.created_at:%Y%m%d%H%M%S%f}"
+
+
+class AttemptLog(models.Model):
+    """A log that has been brought back. Past the limit, its middle is left out."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="logs", db_index=False)
+    rank = models.PositiveIntegerField(default=0)
+    store = models.ForeignKey(Store, models.PROTECT, related_name="logs")
+    digest = models.CharField()
+    size = models.PositiveBigIntegerField(help_text="Bytes that the job wrote.")
+    gap_start = models.PositiveBigIntegerField()
+    gap_end = models.PositiveBigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["attempt", "rank"], name="one_log_per_rank")]
+
+    def __str__(self) -> str:
+        return f"log of {self.attempt}"

@@ -1,0 +1,22 @@
+import secrets
+
+from django.db import models
+
+
+def new_key() -> str:
+    return f"jcs{secrets.token_hex(3)}"
+
+
+class Installation(models.Model):
+    """The single row that says which JCS this is."""
+
+    key = models.CharField(default=new_key, help_text="Starts the key of every attempt.")
+    set_up_at = models.DateTimeField(null=True, blank=True, help_text="When the defaults were created.")
+    job_loop_at = models.DateTimeField(null=True, blank=True, help_text="When the job loop last ran.")
+
+    def __str__(self) -> str:
+        return self.key
+
+    @classmethod
+    def get(cls) -> "Installation":
+        return cls.objects.get_or_create(pk=1)[0]

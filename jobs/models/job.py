@@ -1,0 +1,94 @@
+from django.db import models
+
+from jobs.models.choices import choices
+from jobs.models.queue import Queue
+from jobs.models.task import Task
+from jobs.placement.snapshot import Demand
+from jobs.spec.recipe import Recipe
+from jobs.states import JobState
+from storage.models import Store, Version
+
+
+class Job(models.Model):
+    """Only `jobs.transitions` changes a job."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="jobs", db_index=False)
+    name = models.CharField()
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs")
+    priority = models.SmallIntegerField(help_text="Higher goes first.")
+    recipe = models.JSONField(help_text="What to run.")
+    demand = models.JSONField(help_text="What it needs of a cluster.")
+    shape = models.CharField(help_text="The same for all jobs with this queue and demand.")
+    store = models.ForeignKey(Store, models.PROTECT, related_name="jobs", help_text="For its output and logs.")
+    output_name = models.CharField()
+    output_required = models.BooleanField(help_text="Whether even an empty output becomes a package.")
+
+    state = models.CharField(choices=choices(JobState))
+    reason = models.CharField(blank=True)
+    message = models.TextField(blank=True)
+    due_at = models.DateTimeField(null=True, blank=True, help_text="When a queued job may be placed.")
+    attempt_count = models.PositiveIntegerField(default=0)
+    retries_used = models.PositiveIntegerField(default=0)
+    faults_used = models.PositiveIntegerField(default=0)
+    cluster = models.CharField(blank=True, help_text="Of its latest attempt.")
+    output = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="made_by")
+    created_at = models.DateTimeField()
+    queued_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "name"], name="job_name_in_task")]
+        indexes = [
+            models.Index(fields=["task", "state"], name="job_by_task_and_state"),
+            models.Index(fields=["state", "id"], name="job_by_state"),
+            models.Index(
+                fields=["shape", "-priority", "id"],
+                condition=models.Q(state="queued"),
+                name="queued_job_in_order",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task}/{self.name}"
+
+    def get_recipe(self) -> Recipe:
+        return Recipe.from_json(self.recipe)
+
+    def get_demand(self) -> Demand:
+        return Demand(**self.demand)
+
+
+class Dependency(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="dependencies", db_index=False)
+    needs = models.ForeignKey(Job, models.CASCADE, related_name="dependants")
+
+    class Meta:
+        verbose_name_plural = "dependencies"
+        constraints = [models.UniqueConstraint(fields=["job", "needs"], name="one_dependency_per_pair")]
+
+    def __str__(self) -> str:
+        return f"{self.job} after {self.needs.name}"
+
+
+class JobInput(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="inputs", db_index=False)
+    name = models.CharField()
+    cluster = models.CharField(blank=True, help_text="The one cluster that this is for; empty for all.")
+    version = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="read_by")
+    source = models.ForeignKey(Job, models.CASCADE, null=True, blank=True, related_name="+")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["job", "cluster", "name"], name="one_input_per_name"),
+            models.CheckConstraint(
+                condition=models.Q(version=None) ^ models.Q(source=None), name="input_is_package_or_job"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} of {self.job}"
+
+    @property
+    def resolved(self) -> Version | None:
+        """None until the source job has succeeded."""
+        return self.source.output if self.source else self.version

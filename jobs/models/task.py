@@ -1,0 +1,43 @@
+from django.contrib.auth.models import User
+from django.contrib.postgres.indexes import GinIndex
+from django.db import models
+
+from accounts.models import Project
+from jobs.models.choices import choices
+from jobs.models.queue import Queue
+from jobs.states import Priority, TaskState
+
+
+class Task(models.Model):
+    project = models.ForeignKey(Project, models.PROTECT, related_name="tasks")
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="tasks")
+    user = models.ForeignKey(User, models.PROTECT, related_name="tasks")
+    name = models.CharField()
+    description = models.TextField(blank=True)
+    priority = models.CharField(choices=choices(Priority))
+    labels = models.JSONField(default=dict, blank=True)
+    document = models.TextField(help_text="The task as submitted, as JSON.")
+    idempotency_key = models.CharField(blank=True)
+    request_digest = models.CharField(blank=True)
+    job_count = models.PositiveIntegerField()
+
+    state = models.CharField(choices=choices(TaskState))
+    created_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "name"], name="task_name_in_project"),
+            models.UniqueConstraint(
+                fields=["user", "idempotency_key"],
+                condition=~models.Q(idempotency_key=""),
+                name="one_task_per_key",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["state", "id"], name="task_by_state"),
+            GinIndex(fields=["labels"], name="task_by_label", opclasses=["jsonb_path_ops"]),
+        ]
+
+    def __str__(self) -> str:
+        return self.name

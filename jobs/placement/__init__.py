@@ -1,0 +1,1 @@
+"""Which job goes where, and why. Pure: a snapshot in, decisions with reasons out."""

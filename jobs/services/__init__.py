@@ -1,0 +1,1 @@
+"""What the API and the admin do with tasks."""

@@ -1,0 +1,77 @@
+"""Reads a job's log in bounded chunks, from the cluster while it is there and from the store afterwards."""
+
+import codecs
+from dataclasses import dataclass
+
+from clusters.drivers.base import LogChunk
+from clusters.errors import ClusterError
+from clusters.models import ClusterStatus
+from jcs_common.errors import NotFound, ServiceUnavailable
+from jcs_common.quantities import describe_size
+from jobs.models import Attempt, AttemptLog, Job
+from jobs.states import FINAL, NEEDS_CLUSTER, Phase
+
+CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class LogPage:
+    text: str
+    next_offset: int
+    complete: bool
+    attempt: int | None
+
+
+def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0) -> LogPage:
+    """Offsets count the bytes that the job wrote. Without `number`, the latest attempt is read."""
+    if rank:
+        raise NotFound(f"The job runs on one node, so it has no rank {rank}.", attr="rank")
+    attempt = job.attempts.select_related("cluster").filter(number=number or job.attempt_count).first()
+    if attempt is None:
+        if number:
+            raise NotFound(f"The job has {job.attempt_count} attempt(s), so no attempt {number}.", attr="attempt")
+        return LogPage("", offset, job.state in FINAL, None)
+    if attempt.phase in NEEDS_CLUSTER:
+        has_ended = attempt.phase == Phase.RETURNING
+        chunk = _from_cluster(attempt, offset)
+        # It may have been returned and cleaned up since its phase was read.
+        if chunk.size or job.attempts.filter(pk=attempt.pk, phase__in=NEEDS_CLUSTER).exists():
+            return _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
+    log = attempt.logs.select_related("store").filter(rank=rank).first()
+    return _from_store(job, attempt, log, offset) if log else LogPage("", offset, True, attempt.number)
+
+
+def _from_cluster(attempt: Attempt, offset: int) -> LogChunk:
+    cluster = attempt.cluster
+    if cluster is None or attempt.phase == Phase.STAGING:
+        return LogChunk(b"", 0)
+    if cluster.status == ClusterStatus.OFFLINE:
+        problem = "It is offline."
+    elif not cluster.reachable_from_here:
+        problem = f"Only {cluster.machine} can read it until the attempt ends."
+    else:
+        try:
+            return cluster.connect().read_logs(attempt.ref, offset, CHUNK)
+        except ClusterError as error:
+            problem = str(error)
+    raise ServiceUnavailable(f"The log is on {cluster}, out of reach. {problem}", code="cluster_unreachable")
+
+
+def _from_store(job: Job, attempt: Attempt, log: AttemptLog, offset: int) -> LogPage:
+    if log.gap_start <= offset < log.gap_end:
+        notice = f"\n[jcs: {describe_size(log.gap_end - offset)} of this log were not kept]\n"
+        return LogPage(notice, log.gap_end, False, attempt.number)
+    before_gap = offset < log.gap_start
+    end = log.gap_start if before_gap else log.size
+    with log.store.connect().open(job.task.project_id, log.digest) as stream:
+        stream.seek(offset if before_gap else min(offset, log.size) - (log.gap_end - log.gap_start))
+        data = stream.read(max(min(CHUNK, end - offset), 0))
+    reached = offset + len(data)
+    return _page(attempt, data, offset, reached >= log.size, nothing_follows=reached >= end)
+
+
+def _page(attempt: Attempt, data: bytes, offset: int, complete: bool, nothing_follows: bool = False) -> LogPage:
+    """A character that is cut at the end of the chunk is left for the next one."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    text = decoder.decode(data, final=complete or nothing_follows)
+    return LogPage(text, offset + len(data) - len(decoder.getstate()[0]), complete, attempt.number)

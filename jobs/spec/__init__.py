@@ -1,0 +1,1 @@
+"""Task files: their schema, and what a checked one becomes. Pure."""

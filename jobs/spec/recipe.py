@@ -1,0 +1,62 @@
+"""How a job is run, in the form that is stored. New fields need defaults, so that old rows still load."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from jcs_common.quantities import parse_duration
+from jobs.spec.params import render
+from jobs.spec.schema import ClusterOverrides, JobFields
+
+DEFAULT_GRACE = 30
+
+
+@dataclass(frozen=True)
+class Program:
+    command: str | list[str]  # With its params in place.
+    setup: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, fields: ClusterOverrides) -> "Program":
+        return cls(render(fields.command or "", fields.params), fields.setup or "", fields.env)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    program: Program
+    per_cluster: dict[str, Program] = field(default_factory=dict)
+    grace: int | None = None
+    retries: int = 0
+    retry_on: list[str] = field(default_factory=list)
+    on_cluster_loss: str = "wait"
+
+    @classmethod
+    def of(cls, job: JobFields) -> "Recipe":
+        program = Program.of(job)
+        variants = {cluster: Program.of(overrides.over(job)) for cluster, overrides in job.per_cluster.items()}
+        return cls(
+            program,
+            {cluster: variant for cluster, variant in variants.items() if variant != program},
+            parse_duration(job.grace) if job.grace else None,
+            job.retries,
+            [str(reason) for reason in job.retry_on],
+            str(job.on_cluster_loss),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
+        variants = {cluster: Program(**program) for cluster, program in data["per_cluster"].items()}
+        return cls(**{**data, "program": Program(**data["program"]), "per_cluster": variants})
+
+    def program_on(self, cluster: str) -> Program:
+        return self.per_cluster.get(cluster, self.program)
+
+    def grace_within(self, time_limit: int | None) -> float:
+        """The default never takes more than half of a short time limit."""
+        if self.grace is not None:
+            return self.grace
+        return min(DEFAULT_GRACE, time_limit / 2) if time_limit else DEFAULT_GRACE

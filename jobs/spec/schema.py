@@ -1,0 +1,216 @@
+"""The one definition of a task file, behind validation and the OpenAPI schema."""
+
+import re
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
+
+from clusters.resources import ResourcesSpec
+from jcs_common.errors import shown, unknown
+from jcs_common.names import is_path, normalise
+from jcs_common.quantities import describe_size
+from jcs_common.schema import (
+    Duration,
+    FieldError,
+    Name,
+    PositiveDuration,
+    Reference,
+    Scalar,
+    Schema,
+    Several,
+    keyword,
+    limits_of,
+)
+from jobs.spec.environment import check_variable, input_variable
+from jobs.spec.params import render
+from jobs.states import Priority
+
+MAX_RETRIES = 10_000
+
+
+class Strategy(StrEnum):
+    LEAST_LOAD = "least_load"
+
+
+class RetryOn(StrEnum):
+    EXIT_CODE = "exit_code"
+    TIME_LIMIT = "time_limit"
+    OUT_OF_MEMORY = "out_of_memory"
+    LOST = "lost"
+    PREEMPTED = "preempted"
+
+
+class OnClusterLoss(StrEnum):
+    WAIT = "wait"
+    RESCHEDULE = "reschedule"
+
+
+def _command(value: Any) -> Any:
+    if isinstance(value, list):
+        for index, word in enumerate(value):
+            if not isinstance(word, str):
+                raise FieldError("Each argument must be a single value. Quote one that contains ': '.", index)
+    elif not isinstance(value, str):
+        raise ValueError("A command is text, or a list of arguments. Quote one that contains ': '.")
+    if not value or not (value if isinstance(value, str) else value[0]).strip():
+        raise ValueError("A command cannot be empty.")
+    return _unix_lines(value) if isinstance(value, str) else value
+
+
+def _unix_lines(script: str) -> str:
+    return script.replace("\r\n", "\n")
+
+
+def _param_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError(f"{shown(name)} is not a param name. Use letters, digits, '_', '.' and '-', without '--'.")
+    return name
+
+
+def _input_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise ValueError(f"{shown(name)} cannot be part of a variable's name. Use A to Z, digits, '_' and '-'.")
+    return name
+
+
+def _label_key(key: str, info: ValidationInfo) -> str:
+    if not 0 < len(key) <= limits_of(info).name_length or "=" in key:
+        raise ValueError(f"A label's key has 1 to {limits_of(info).name_length} characters, and no '='.")
+    return key
+
+
+def _input(value: Any) -> Any:
+    if isinstance(value, str):
+        if is_path(value):
+            raise ValueError(f"{shown(value)} is a path. `jcs submit` uploads those; the API takes a package's name.")
+        return normalise(value)
+    for key in value if isinstance(value, dict) else ():
+        if key != "job":
+            raise FieldError(unknown("key", key, ["job"]), key, code="unknown_key")
+    if not isinstance(value, dict) or not isinstance(value.get("job"), str):
+        raise ValueError("An input is a package, like digits or digits:3, or another job's output: {job: train}.")
+    return {"job": normalise(value["job"])}
+
+
+def _one_node(nodes: int) -> int:
+    if nodes > 1:
+        raise FieldError("Jobs on several nodes are not supported by this version of JCS.", code="not_supported")
+    return nodes
+
+
+_FROM_JOB = {"type": "object", "properties": {"job": {"type": "string"}}, "required": ["job"]}
+Command = Annotated[str | list[str], BeforeValidator(_command)]
+Input = Annotated[
+    str | dict[str, str], BeforeValidator(_input), WithJsonSchema({"anyOf": [{"type": "string"}, _FROM_JOB]})
+]
+
+
+class ClusterOverrides(Schema):
+    """What may differ between clusters. Mappings are merged key by key."""
+
+    reserved = frozenset({"image", "options", "flavour"})
+
+    command: Command | None = Field(None, description="Text runs in a shell; a list is the exact argv.")
+    setup: Annotated[str, AfterValidator(_unix_lines)] | None = None
+    params: dict[Annotated[str, AfterValidator(_param_name)], Scalar] = {}
+    env: dict[Annotated[str, AfterValidator(check_variable)], Scalar] = {}
+    resources: ResourcesSpec = ResourcesSpec()
+    inputs: dict[Annotated[str, AfterValidator(_input_name)], Input] = {}
+
+    def over(self, base: "ClusterOverrides") -> "ClusterOverrides":
+        return ClusterOverrides.model_construct(
+            command=self.command or base.command,
+            setup=base.setup if self.setup is None else self.setup,
+            params=base.params | self.params,
+            env=base.env | self.env,
+            inputs=base.inputs | self.inputs,
+        )
+
+
+class JobFields(ClusterOverrides):
+    reserved = frozenset({"image", "flavour", "sweep", "secrets"})
+
+    nodes: Annotated[int, Field(ge=1), AfterValidator(_one_node)] = 1
+    output: Name | None = Field(None, description="The package that the job's output becomes.")
+    store: Reference | None = None
+    clusters: Annotated[Several[Reference], Field(min_length=1)] | None = None
+    per_cluster: dict[Reference, ClusterOverrides] = {}
+    strategy: Annotated[Strategy, keyword(Strategy, reserved=("balanced", "data_locality"))] | None = None
+    time_limit: PositiveDuration | None = None
+    grace: Duration | None = Field(None, description="From SIGTERM to SIGKILL. Default: 30s.")
+    retries: int = Field(0, ge=0, le=MAX_RETRIES)
+    retry_on: Several[Annotated[RetryOn, keyword(RetryOn)]] = [RetryOn.EXIT_CODE]
+    on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = OnClusterLoss.WAIT
+    after: Several[Reference] = []
+
+    def check_job(self, info: ValidationInfo) -> None:
+        if self.command is None:
+            raise FieldError("This field is required.", "command", code="required")
+        _check_runnable(self, info)
+        for cluster, overrides in self.per_cluster.items():
+            _check_runnable(overrides.over(self), info, "per_cluster", cluster)
+
+
+def _check_runnable(job: ClusterOverrides, info: ValidationInfo, *path: str) -> None:
+    limits, command = limits_of(info), job.command or ""
+    words = [command] if isinstance(command, str) else command
+    sizes = [
+        (
+            "command",
+            "command with its params",
+            limits.command_size,
+            [*words, *job.params, *job.params.values()],
+        ),
+        ("setup", "setup", limits.command_size, [job.setup or ""]),
+        ("env", "env", limits.env_size, [*job.env, *job.env.values()]),
+    ]
+    for field, noun, limit, texts in sizes:
+        if sum(len(text.encode()) for text in texts) > limit:
+            detail = f"The {noun} is larger than the limit of {describe_size(limit)}."
+            raise FieldError(detail, *path, field, code="limit_exceeded")
+    try:
+        render(command, job.params)
+    except ValueError as error:
+        raise FieldError(str(error), *path, "command") from None
+    variables: dict[str, str] = {}
+    for name in job.inputs:
+        if (other := variables.setdefault(input_variable(name), name)) != name:
+            raise FieldError(f"This and {other!r} would both be {input_variable(name)}.", *path, "inputs", name)
+
+
+class JobSpec(JobFields):
+    name: Name | None = None
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> Self:
+        self.check_job(info)
+        return self
+
+
+def _within_job_limit(jobs: Any, info: ValidationInfo) -> Any:
+    limit = limits_of(info).jobs_per_task
+    if isinstance(jobs, list) and len(jobs) > limit:
+        raise FieldError(f"A task is limited to {limit:,} jobs; this one has {len(jobs):,}.", code="limit_exceeded")
+    return jobs
+
+
+class TaskSpec(JobFields):
+    """For a single job, put its fields at the top and leave `jobs` out."""
+
+    name: Name | None = Field(None, description="A name already used in the project gets a suffix.")
+    description: str = ""
+    project: Reference | None = None
+    queue: Reference | None = None
+    priority: Annotated[Priority, keyword(Priority)] = Priority.NORMAL
+    labels: dict[Annotated[str, AfterValidator(_label_key)], Scalar] = {}
+    hold: bool = Field(False, description="Nothing starts until the task is released.")
+    jobs: Annotated[list[JobSpec], Field(min_length=1), BeforeValidator(_within_job_limit)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> Self:
+        if self.jobs is None:
+            self.check_job(info)
+        elif stray := sorted(self.model_fields_set & JobFields.model_fields.keys()):
+            raise FieldError(f"In a task with `jobs`, {stray[0]!r} goes inside each job.", stray[0])
+        return self

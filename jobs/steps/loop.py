@@ -1,0 +1,45 @@
+"""The job loop: the safety net that nudges whatever is due. Running it twice does no harm."""
+
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from clusters import health
+from clusters.models import ClusterStatus, Health
+from jobs import nudges
+from jobs.models import Attempt, Installation, Job
+from jobs.states import JobState, Phase, Reason
+from jobs.steps import batches
+from jobs.steps.clean import close
+from jobs.transitions import endings
+from jobs.transitions.ledger import Ledger
+
+
+def job_loop() -> None:
+    if Job.objects.filter(state=JobState.QUEUED, due_at__lte=Now()).exists():
+        nudges.PLACE.nudge()
+    clusters = {cluster.pk: cluster for cluster in health.contactable().only("machine", "health")}
+    due = list(Attempt.objects.filter(due_at__lte=Now()).values_list("cluster", "phase").distinct())
+    steps = {(step, cluster) for cluster, phase in due if cluster in clusters for step in nudges.STEPS_OF_PHASE[phase]}
+    steps |= {(nudges.SYNC, cluster.pk) for cluster in clusters.values() if cluster.health != Health.HEALTHY}
+    for step, cluster_id in steps:
+        nudges.nudge(step, clusters[cluster_id])
+
+    if any(phase == Phase.STAGING for _, phase in due):
+        stopped = ~Q(cluster__status=ClusterStatus.ONLINE) | Q(cluster__health=Health.UNREACHABLE)
+        batches.record(_some(stopped, Phase.STAGING), [Phase.STAGING], None, _withdraw)
+    if any(cluster is None for cluster, _ in due):
+        batches.record(_some(Q(cluster=None), Phase.CLEANING), [Phase.CLEANING], None, close)
+    Installation.objects.update(job_loop_at=Now())
+
+
+def _some(condition: Q, phase: Phase) -> list[Attempt]:
+    return list(Attempt.objects.filter(condition, phase=phase).select_related("job")[: batches.BATCH])
+
+
+def _withdraw(ledger: Ledger, attempt: Attempt) -> None:
+    """Its cluster starts nothing now, so the job may as well look for another."""
+    status = attempt.cluster.status if attempt.cluster else ClusterStatus.OFFLINE
+    if status == ClusterStatus.ONLINE:
+        endings.withdraw(ledger, attempt, Reason.CLUSTER_UNREACHABLE, f"{attempt.cluster_name} became unreachable.")
+    else:
+        endings.withdraw(ledger, attempt, Reason.NO_CLUSTER, f"{attempt.cluster_name} is {status}.")

@@ -1,0 +1,60 @@
+from collections.abc import Collection
+from datetime import timedelta
+
+from django.db.models import Case, DurationField, ExpressionWrapper, F, Value, When
+from django.db.models.functions import Least, Now
+
+from clusters import health
+from clusters.drivers.base import Status
+from clusters.errors import ScriptFailed
+from clusters.models import Cluster
+from jcs_common.leases import update_unlocked
+from jobs import nudges
+from jobs.models import Attempt
+from jobs.states import POLLED, Phase
+from jobs.steps import batches
+from jobs.transitions import progress
+
+POLL_BATCH = 1000
+LONGEST_INTERVAL = timedelta(seconds=5)
+
+
+def poll(cluster: Cluster) -> None:
+    """One call for all that is due. It needs no lease: what it learns stays true, whoever records it."""
+    # The younger the attempt, the sooner the next look. One that is stopping gets one every tick.
+    interval = Case(
+        When(phase=Phase.STOPPING, then=Value(timedelta(milliseconds=500))),
+        default=Least(ExpressionWrapper((Now() - F("submitted_at")) / 4, DurationField()), Value(LONGEST_INTERVAL)),
+    )
+    due = cluster.attempts.filter(phase__in=POLLED, due_at__lte=Now()).order_by("due_at")
+    ids = update_unlocked(due, POLL_BATCH, due_at=Now() + interval)
+    if not ids:
+        return
+    rows = Attempt.objects.filter(pk__in=ids, phase__in=POLLED).select_related("job")
+    attempts = list(rows.defer("job__recipe", "job__demand"))
+    unfenced = set()
+    try:
+        driver = cluster.connect()
+        if stopping := [attempt.ref for attempt in attempts if attempt.phase == Phase.STOPPING]:
+            try:
+                driver.cancel(stopping)
+            except ScriptFailed as error:
+                batches.log_failure(f"Could not cancel on {cluster}", error)
+                unfenced = {ref.key for ref in stopping}
+        seen = driver.poll([attempt.ref for attempt in attempts])
+    except Exception as error:
+        health.record_failure(cluster, error)
+        return
+    # Until its cancel has gone through, an absent attempt can still be started by a late submit.
+    seen = {key: found for key, found in seen.items() if found.status != Status.ABSENT or key not in unfenced}
+    news = [attempt for attempt in attempts if attempt.key in seen and progress.is_news(attempt, seen[attempt.key])]
+    batches.record(news, POLLED, None, lambda ledger, attempt: progress.observe(ledger, attempt, seen[attempt.key]))
+    if len(ids) == POLL_BATCH:
+        nudges.nudge(nudges.POLL, cluster)
+
+
+def wake(keys: Collection[str]) -> None:
+    """These attempts say that they have ended. Only a poll is believed, so ask for one."""
+    ids = update_unlocked(Attempt.objects.filter(key__in=keys, phase__in=POLLED), due_at=Now())
+    for cluster in Cluster.objects.filter(attempts__in=ids).only("machine").distinct():
+        nudges.nudge(nudges.POLL, cluster)

@@ -1,0 +1,85 @@
+"""The ways in which an attempt stops being its job's current one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from django.conf import settings
+
+from jcs_common.quantities import format_duration
+from jobs import retry
+from jobs.models import Attempt, Job
+from jobs.states import JobState, Outcome, Phase, Reason
+from jobs.transitions.ledger import Ledger
+
+_OWN_RESULTS = frozenset({Reason.EXIT_CODE, Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY, Reason.BAD_OUTPUT})
+
+
+def drop(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None:
+    """Close an attempt that is known never to have reached its cluster. Its job is the caller's to move."""
+    ledger.move_attempt(attempt, Phase.CLOSED)
+    ledger.note(attempt, is_current=False, outcome=Outcome.CANCELLED, reason=reason, message=message)
+
+
+def withdraw(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None:
+    """Put a job that never started back in the queue, at no cost to either budget."""
+    drop(ledger, attempt, reason, message)
+    ledger.move_job(attempt.job, JobState.QUEUED, reason, message)
+
+
+def fail(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None:
+    """End a current attempt badly, and retry its job or end that too. Its phase is the caller's to move."""
+    job = attempt.job
+    was_cancelled = job.state == JobState.STOPPING
+    if was_cancelled and reason not in _OWN_RESULTS:
+        ledger.note(attempt, is_current=False, outcome=Outcome.CANCELLED)
+        ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, attempt.message)
+        return
+
+    ledger.note(attempt, is_current=False, outcome=Outcome.FAILED, reason=reason, message=message)
+    recipe = job.get_recipe()
+    own = retry.Budget(recipe.retries, job.retries_used)
+    faults = retry.Budget(settings.JCS_FAULT_RETRIES, job.faults_used)
+    again = retry.decide(reason, recipe.retry_on, own, faults, settings.JCS_RETRY_DELAY_SECONDS)
+    if again is None or was_cancelled:
+        ledger.move_job(job, JobState.FAILED, reason, message)
+        return
+    when = f" in {format_duration(seconds)}" if (seconds := int(again.delay.total_seconds())) else ""
+    ledger.move_job(
+        job,
+        JobState.QUEUED,
+        reason,
+        f"{message} Trying again{when}.",
+        due_at=ledger.now + again.delay,
+        retries_used=job.retries_used + (not again.is_fault),
+        faults_used=job.faults_used + again.is_fault,
+    )
+    learn_from_attempts(ledger, [job], latest=attempt)
+
+
+def learn_from_attempts(ledger: Ledger, jobs: Sequence[Job], latest: Attempt | None = None) -> None:
+    """Tell placement which cluster each job should prefer or avoid. `latest` is newer than its stored row."""
+    history = defaultdict(list)
+    for stored in Attempt.objects.filter(job__in=jobs).order_by("number"):
+        past = latest if latest and latest.pk == stored.pk else stored
+        if past.outcome == Outcome.FAILED or past.left_checkpoint:
+            ran_for = past.finished_at - past.started_at if past.started_at and past.finished_at else timedelta()
+            history[past.job_id].append(retry.Past(past.cluster_name, past.reason, ran_for, past.left_checkpoint))
+    for job in jobs:
+        prefer, avoid = retry.next_place(history[job.pk])
+        demand = replace(job.get_demand(), prefer=prefer, avoid=avoid)
+        ledger.note(job, demand=demand.to_json(), shape=demand.shape(job.queue_id))
+
+
+def abandon(ledger: Ledger, attempt: Attempt, message: str) -> None:
+    """Let the job run elsewhere. The attempt keeps its capacity until its cluster confirms that it has stopped."""
+    ledger.move_attempt(attempt, Phase.STOPPING)
+    fail(ledger, attempt, Reason.CLUSTER_UNREACHABLE, message)
+
+
+def write_off(ledger: Ledger, attempt: Attempt) -> None:
+    """An operator's word in place of the cluster's. If the cluster returns, the orphan sweep stops the attempt."""
+    ledger.move_attempt(attempt, Phase.CLOSED)
+    if attempt.is_current:
+        fail(ledger, attempt, Reason.LOST, f"Written off by {ledger.actor}.")

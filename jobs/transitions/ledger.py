@@ -1,0 +1,244 @@
+"""The one writer of task, job and attempt state.
+
+A ledger is a transaction that holds the row locks of some tasks, taken in order of id. Whatever changes a job
+or an attempt holds its task's lock first, so writers cannot deadlock and dependants cannot be missed.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID
+
+from django.db import models, transaction
+from django.db.models.functions import Now
+
+from events.models import Event, subject_of
+from jcs_common import database
+from jcs_common.leases import update_unlocked
+from jcs_common.nudges import Step
+from jobs import nudges
+from jobs.models import Attempt, Job, Task
+from jobs.states import (
+    FINAL,
+    FINAL_TASK_STATES,
+    HOLDS_CAPACITY,
+    JOB_MOVES,
+    PHASE_MOVES,
+    RETRY_MOVES,
+    UNSUCCESSFUL,
+    JobState,
+    Phase,
+    Reason,
+    task_state,
+)
+from jobs.transitions import dependants
+
+_BATCH = 1000
+# Steps that a move into a phase starts at once. Cleaning is left to the tick, which batches it.
+_NEXT_STEP: dict[str, Step] = {
+    Phase.PENDING: nudges.POLL,
+    Phase.RUNNING: nudges.POLL,
+    Phase.STOPPING: nudges.POLL,
+    Phase.RETURNING: nudges.RETURN,
+}
+
+
+class IllegalMove(Exception):
+    pass
+
+
+@contextmanager
+def changing(task_ids: Iterable[int], actor: str = "") -> Iterator["Ledger"]:
+    with transaction.atomic():
+        ledger = Ledger(task_ids, actor)
+        yield ledger
+        ledger.write()
+
+
+@contextmanager
+def changing_attempts(
+    seen: Sequence[Attempt], phases: Collection[Phase], token: UUID | None = None, actor: str = ""
+) -> Iterator[tuple["Ledger", list[Attempt]]]:
+    """Yields those of `seen` that are still in one of `phases`, and still leased under `token` if one is given."""
+    with changing({attempt.job.task_id for attempt in seen}, actor) as ledger:
+        rows = Attempt.objects.filter(pk__in=[attempt.pk for attempt in seen], phase__in=phases)
+        yield ledger, ledger.attempts(rows.filter(lease_token=token) if token else rows)
+
+
+class Ledger:
+    def __init__(self, task_ids: Iterable[int], actor: str) -> None:
+        locked = Task.objects.filter(pk__in=list(task_ids)).order_by("pk").select_for_update(no_key=True)
+        self._tasks = {task.pk: task for task in locked.defer("document")}
+        self.now = database.now()
+        self.actor = actor
+        self._jobs: dict[int, Job] = {}
+        self._dirty: defaultdict[models.Model, set[str]] = defaultdict(set)
+        self._moved: dict[int, Job] = {}
+        self._events: list[Event] = []
+        self._nudges: dict[tuple[Step, int | None], str] = {}
+
+    def jobs(self, rows: models.QuerySet[Job]) -> list[Job]:
+        return [self._own(job) for job in rows.filter(task__in=self._tasks).order_by("pk")]
+
+    def attempts(self, rows: models.QuerySet[Attempt]) -> list[Attempt]:
+        # Locked too, so that a lease cannot be taken over between this check and the write.
+        rows = rows.filter(job__task__in=self._tasks).select_for_update(no_key=True, of=["self"])
+        attempts = list(rows.select_related("job", "cluster").defer("cluster__inventory").order_by("pk"))
+        for attempt in attempts:
+            attempt.job = self._own(attempt.job)
+        return attempts
+
+    def add_task(self, task: Task, jobs: Sequence[Job]) -> None:
+        """Store a new task, whose jobs are in their first state."""
+        task.state, task.created_at = task_state({job.state for job in jobs}), self.now
+        task.save(force_insert=True)
+        self._tasks[task.pk] = task
+        self._task_event(task, None)
+        for job in jobs:
+            job.task, job.created_at = task, self.now
+            if job.state == JobState.QUEUED:
+                job.queued_at = job.due_at = self.now
+                self.nudge(nudges.PLACE)
+        Job.objects.bulk_create(jobs, _BATCH)
+        for job in jobs:
+            self._job_event(job, None)
+
+    def add_attempts(self, attempts: Sequence[Attempt]) -> None:
+        """Store new attempts, each of which becomes its queued job's current one."""
+        for attempt in attempts:
+            attempt.phase, attempt.placed_at, attempt.due_at = Phase.STAGING, self.now, self.now
+            self.move_job(attempt.job, JobState.STAGING, attempt_count=attempt.number, cluster=attempt.cluster_name)
+        Attempt.objects.bulk_create(attempts, _BATCH)
+
+    def move_job(
+        self,
+        job: Job,
+        state: JobState,
+        reason: str = "",
+        message: str = "",
+        *,
+        by_retry: bool = False,
+        **fields: Any,
+    ) -> None:
+        previous = JobState(job.state)
+        if state not in (RETRY_MOVES if by_retry else JOB_MOVES).get(previous, ()):
+            raise IllegalMove(f"Job {job.pk} cannot go from {previous} to {state}.")
+        times = {"due_at": None, "ended_at": self.now if state in FINAL else None}
+        if state == JobState.QUEUED:
+            times |= {"due_at": self.now, "queued_at": self.now}
+            self.nudge(nudges.PLACE)
+        self._set(job, state=state, reason=reason, message=database.storable(message), **(times | fields))
+        self._moved[job.pk] = job
+        self._job_event(job, previous)
+
+    def move_attempt(self, attempt: Attempt, phase: Phase, **fields: Any) -> None:
+        """Also ends the lease and makes the attempt due, unless `fields` say otherwise."""
+        previous = Phase(attempt.phase)
+        if phase not in PHASE_MOVES.get(previous, ()):
+            raise IllegalMove(f"Attempt {attempt.key} cannot go from {previous} to {phase}.")
+        fresh = {"lease_token": None, "due_at": None if phase == Phase.CLOSED else self.now, "failures": 0}
+        self._set(attempt, phase=phase, **(fresh | fields))
+        if step := _NEXT_STEP.get(phase):
+            self.nudge(step, attempt)
+        if previous in HOLDS_CAPACITY and phase not in HOLDS_CAPACITY:
+            self.nudge(nudges.PLACE)
+
+    def advance(self, attempt: Attempt, phase: Phase, reason: str = "", message: str = "", **fields: Any) -> None:
+        """Move a current attempt and its job together."""
+        self.move_attempt(attempt, phase, **fields)
+        self.move_job(attempt.job, JobState(phase), reason, message)
+
+    def note(self, row: Job | Attempt, **fields: Any) -> None:
+        """Change facts about a row, but not its state."""
+        if fields.keys() & {"state", "phase"}:
+            raise IllegalMove("State changes only by a move.")
+        if "message" in fields:
+            fields["message"] = database.storable(fields["message"])
+        self._set(row, **fields)
+
+    def nudge(self, step: Step, attempt: Attempt | None = None) -> None:
+        cluster = attempt.cluster if attempt else None
+        self._nudges[step, cluster.pk if cluster else None] = cluster.machine if cluster else ""
+
+    def write(self) -> None:
+        self._write_rows()
+        self._settle_dependants()
+        self._settle_tasks()
+        Event.objects.bulk_create(self._events, _BATCH)
+        for (step, cluster_id), machine in self._nudges.items():
+            step.nudge(*([cluster_id] if cluster_id else []), machine=machine)
+
+    def _own(self, job: Job) -> Job:
+        job.task = self._tasks[job.task_id]
+        return self._jobs.setdefault(job.pk, job)
+
+    def _set(self, row: models.Model, **fields: Any) -> None:
+        for name, value in fields.items():
+            setattr(row, name, value)
+        self._dirty[row].update(fields)
+
+    def _write_rows(self) -> None:
+        alike = defaultdict(list)
+        for row, fields in self._dirty.items():
+            alike[type(row), frozenset(fields)].append(row)
+        for (_, names), rows in alike.items():
+            database.update_rows(rows, names)
+        self._dirty.clear()
+
+    def _settle_dependants(self) -> None:
+        linked = [job for job in self._moved.values() if job.task.job_count > 1]
+        if succeeded := [job.pk for job in linked if job.state == JobState.SUCCEEDED]:
+            for job in self.jobs(dependants.freed_by(succeeded)):
+                self.move_job(job, JobState.QUEUED)
+        if unsuccessful := [job.pk for job in linked if job.state in UNSUCCESSFUL]:
+            causes = dependants.doomed_by(unsuccessful)
+            for job in self.jobs(Job.objects.filter(pk__in=causes)):
+                message = f"It needs {causes[job.pk]}, which did not succeed."
+                self.move_job(job, JobState.SKIPPED, Reason.DEPENDENCY_FAILED, message)
+        self._write_rows()
+
+    def _settle_tasks(self) -> None:
+        states = defaultdict(set)
+        for job in self._moved.values():
+            states[job.task_id].add(job.state)
+        several = [task_id for task_id in states if self._tasks[task_id].job_count > 1]
+        for task_id, state in Job.objects.filter(task__in=several).values_list("task", "state").distinct():
+            states[task_id].add(state)
+        for task_id, present in states.items():
+            task, state = self._tasks[task_id], task_state(present)
+            if (previous := task.state) != state:
+                self._set(task, state=state, finished_at=self.now if state in FINAL_TASK_STATES else None)
+                self._task_event(task, previous)
+        self._write_rows()
+
+    def _task_event(self, task: Task, previous: str | None) -> None:
+        self._event(task, task, {"task": task.pk, "previous": previous})
+
+    def _job_event(self, job: Job, previous: str | None) -> None:
+        data = {
+            "job": job.pk,
+            "task": job.task_id,
+            "previous": previous,
+            "attempt": job.attempt_count or None,
+        }
+        causes = {"cluster": job.cluster, "reason": job.reason, "message": job.message}
+        self._event(job, job.task, data | {name: value or None for name, value in causes.items()})
+
+    def _event(self, row: Task | Job, task: Task, data: dict[str, Any]) -> None:
+        self._events.append(
+            Event(
+                type=f"{row._meta.model_name}.{row.state}",
+                timestamp=self.now,
+                project_id=task.project_id,
+                subject=subject_of(row),
+                actor=self.actor,
+                data={"name": row.name, "state": row.state, **data},
+            )
+        )
+
+
+def explain_wait(shape: str, reason: str, message: str) -> None:
+    """Say why the due jobs of a shape stay queued. This is no move, so it needs no task's lock."""
+    waiting = Job.objects.filter(state=JobState.QUEUED, shape=shape, due_at__lte=Now())
+    update_unlocked(waiting.exclude(reason=reason, message=message), reason=reason, message=message)

@@ -1,0 +1,71 @@
+"""Turns a plan into attempts."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from clusters.models import Cluster
+from jobs import nudges
+from jobs.models import Attempt, Installation, Job, JobInput
+from jobs.placement.snapshot import Grant
+from jobs.states import JobState
+from jobs.transitions.ledger import changing
+from storage import copies
+from storage.models import CopyState, Version
+
+
+def place(grants: Mapping[int, Grant], clusters: Mapping[str, Cluster]) -> None:
+    """Start an attempt for each job, by id, that is still queued."""
+    rows = Job.objects.filter(pk__in=grants, state=JobState.QUEUED)
+    with changing(rows.values_list("task", flat=True)) as ledger:
+        jobs = ledger.jobs(rows.defer("recipe"))
+        prefix = Installation.get().key
+        inputs = _inputs({job.pk: grants[job.pk].cluster for job in jobs})
+        attempts = [_attempt(job, grants[job.pk], clusters, prefix, inputs[job.pk]) for job in jobs]
+        ledger.add_attempts(attempts)
+
+        links = []
+        for name in sorted({attempt.cluster_name for attempt in attempts}):
+            here = {attempt: _ids(inputs[attempt.job_id]) for attempt in attempts if attempt.cluster_name == name}
+            copy_of = copies.want(clusters[name], set().union(*here.values()))
+            for attempt, version_ids in here.items():
+                needed = [copy_of[version_id] for version_id in version_ids]
+                links += [Attempt.copies.through(attempt_id=attempt.pk, copy_id=copy.pk) for copy in needed]
+                if any(copy.state != CopyState.READY for copy in needed):
+                    ledger.nudge(nudges.STAGE, attempt)
+                # Even so: a copy in flight may be ready before this commits.
+                ledger.nudge(nudges.LAUNCH, attempt)
+        Attempt.copies.through.objects.bulk_create(links)
+
+
+def _ids(inputs: Mapping[str, Version]) -> Collection[int]:
+    return {version.pk for version in inputs.values()}
+
+
+def _inputs(cluster_of: Mapping[int, str]) -> defaultdict[int, dict[str, Version]]:
+    inputs: defaultdict[int, dict[str, Version]] = defaultdict(dict)
+    rows = JobInput.objects.filter(job__in=cluster_of).select_related("version", "source__output")
+    # Those for all clusters sort first, so a cluster's own replace them.
+    for row in rows.defer("source__recipe", "source__demand").order_by("cluster"):
+        if row.cluster in ("", cluster_of[row.job_id]) and row.resolved:
+            inputs[row.job_id][row.name] = row.resolved
+    return inputs
+
+
+def _attempt(
+    job: Job, grant: Grant, clusters: Mapping[str, Cluster], prefix: str, inputs: Mapping[str, Version]
+) -> Attempt:
+    number = job.attempt_count + 1
+    return Attempt(
+        job=job,
+        number=number,
+        # Ids repeat after a restore from backup; the random part does not.
+        key=f"{prefix}-{job.pk}-{number}-{secrets.token_hex(4)}",
+        cluster=clusters[grant.cluster],
+        cluster_name=grant.cluster,
+        node=grant.node,
+        cpu=grant.cpu,
+        memory=grant.memory,
+        devices=grant.devices,
+        inputs={name: version.digest for name, version in inputs.items()},
+    )

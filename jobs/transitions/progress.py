@@ -1,0 +1,102 @@
+"""What news from a cluster means for an attempt."""
+
+import signal
+from datetime import datetime, timedelta
+
+from clusters.drivers.base import Cause, Observation, Status
+from jcs_common.backoff import backoff
+from jobs.models import Attempt
+from jobs.states import JobState, Outcome, Phase, Reason
+from jobs.transitions import endings
+from jobs.transitions.ledger import Ledger
+from storage import copies
+from storage.models import Version
+
+_FAILURES: dict[Cause, tuple[Reason, str]] = {
+    Cause.EXITED: (Reason.EXIT_CODE, "The command exited with code {code}."),
+    Cause.SETUP_FAILED: (Reason.EXIT_CODE, "The setup ended with exit code {code}, before the command ran."),
+    Cause.TIME_LIMIT: (Reason.TIME_LIMIT, "It reached its time limit."),
+    Cause.OUT_OF_MEMORY: (Reason.OUT_OF_MEMORY, "It ran out of memory."),
+    Cause.CANCELLED: (Reason.PREEMPTED, "It was stopped on {cluster}, from outside JCS."),
+    Cause.PREEMPTED: (Reason.PREEMPTED, "It was evicted from {cluster}."),
+    Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input had vanished from {cluster}."),
+    Cause.START_FAILED: (
+        Reason.STAGING_FAILED,
+        "Its folder on {cluster} could not be prepared; its log says why.",
+    ),
+    Cause.LOST: (Reason.LOST, "It vanished from {cluster} without leaving a result."),
+}
+
+
+def is_news(attempt: Attempt, seen: Observation) -> bool:
+    if seen.status in (Status.FINISHED, Status.ABSENT):
+        return True
+    if seen.status == Status.RUNNING:
+        return attempt.phase == Phase.PENDING
+    return seen.status == Status.QUEUED and attempt.phase == Phase.PENDING and seen.message != attempt.job.message
+
+
+def observe(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
+    """Apply what a submit or a poll saw. Absent is passed only once the attempt can no longer start."""
+    if seen.status == Status.UNKNOWN:
+        return
+    if seen.status == Status.ABSENT:
+        seen = Observation(Status.FINISHED, cause=Cause.LOST)
+    ledger.note(attempt, handle=attempt.handle or seen.handle)
+    if seen.status == Status.QUEUED:
+        if attempt.phase == Phase.SUBMITTING:
+            ledger.advance(attempt, Phase.PENDING, message=seen.message)
+        elif attempt.phase == Phase.PENDING:
+            ledger.note(attempt.job, message=seen.message)
+        return
+    if seen.status == Status.RUNNING or seen.started_ago is not None:
+        if attempt.started_at is None or seen.started_ago is not None:
+            ledger.note(attempt, started_at=_moment(ledger, seen.started_ago, attempt.submitted_at))
+        if attempt.phase in (Phase.SUBMITTING, Phase.PENDING):
+            ledger.advance(attempt, Phase.RUNNING)
+    if seen.status == Status.FINISHED:
+        _finish(ledger, attempt, seen)
+
+
+def _moment(ledger: Ledger, ago: float | None, earliest: datetime | None) -> datetime:
+    moment = ledger.now - timedelta(seconds=ago or 0)
+    return max(moment, earliest or moment)
+
+
+def _finish(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
+    finished_at = _moment(ledger, seen.finished_ago, attempt.started_at or attempt.submitted_at)
+    ledger.note(attempt, exit_code=seen.exit_code, finished_at=finished_at, left_checkpoint=seen.left_checkpoint)
+    ledger.move_attempt(attempt, Phase.RETURNING)
+    if seen.cause == Cause.INPUT_MISSING:
+        copies.doubt(attempt.copies.values_list("pk", flat=True))
+    if not attempt.is_current:
+        return
+    if seen.cause == Cause.EXITED and seen.exit_code == 0:
+        ledger.note(attempt, reason="", message="")
+        ledger.move_job(attempt.job, JobState.RETURNING)
+        return
+    reason, template = _FAILURES[seen.cause or Cause.LOST]
+    message = template.format(code=_describe_exit(seen.exit_code), cluster=attempt.cluster_name)
+    endings.fail(ledger, attempt, reason, f"{message} {seen.message}".strip())
+
+
+def _describe_exit(code: int | None) -> str:
+    names = {128 + each.value: each.name for each in signal.Signals} | {
+        126: "cannot be run",
+        127: "not found",
+    }
+    return f"{code} ({names[code]})" if code in names else str(code)
+
+
+def succeed(ledger: Ledger, attempt: Attempt, output: Version | None) -> None:
+    ledger.note(attempt, is_current=False, outcome=Outcome.SUCCEEDED)
+    ledger.move_job(attempt.job, JobState.SUCCEEDED, output=output)
+
+
+def postpone(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None:
+    """A step failed for this attempt. It stays in its phase, and the step runs again later."""
+    failures = attempt.failures + 1
+    longest = 600 if attempt.phase == Phase.CLEANING else 15
+    ledger.note(attempt, failures=failures, lease_token=None, due_at=ledger.now + backoff(failures, longest=longest))
+    if attempt.is_current and attempt.phase != Phase.STOPPING:
+        ledger.note(attempt.job, reason=reason, message=message)

@@ -1,0 +1,61 @@
+"""What users ask of a task that is already stored."""
+
+from django.db.models import QuerySet
+
+from jcs_common.errors import Conflict
+from jobs.models import Attempt, Job, Task
+from jobs.states import FINAL, UNPLACED, UNSUCCESSFUL, JobState, Phase, Reason
+from jobs.transitions import endings
+from jobs.transitions.dependants import has_unmet_needs
+from jobs.transitions.ledger import Ledger, changing
+
+HELD_MESSAGE = "Held until the task is released."
+WAITING_MESSAGE = "Waiting for the jobs that it needs."
+
+
+def cancel(task: Task, actor: str, only: Job | None = None) -> None:
+    """A job whose command has already ended keeps its result."""
+    unfinished = (
+        (Job.objects.filter(pk=only.pk) if only else Job.objects.all()).filter(task=task).exclude(state__in=FINAL)
+    )
+    message = f"Cancelled by {actor}."
+    with changing([task.pk], actor) as ledger:
+        for job in ledger.jobs(unfinished.filter(state__in=UNPLACED)):
+            ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, message)
+        for attempt in ledger.attempts(Attempt.objects.filter(job__in=unfinished, is_current=True)):
+            if attempt.phase == Phase.STAGING:
+                endings.drop(ledger, attempt, Reason.CANCELLED, message)
+                ledger.move_job(attempt.job, JobState.CANCELLED, Reason.CANCELLED, message)
+            elif attempt.phase not in (Phase.STOPPING, Phase.RETURNING):
+                ledger.advance(attempt, Phase.STOPPING, Reason.CANCELLED, message)
+                ledger.note(attempt, reason=Reason.CANCELLED, message=message)
+
+
+def release(task: Task, actor: str) -> None:
+    with changing([task.pk], actor) as ledger:
+        for job, is_blocked in _with_blocked(ledger, task.jobs.filter(state=JobState.HELD)):
+            ledger.move_job(job, *first_state(is_blocked))
+
+
+def retry(task: Task, actor: str) -> None:
+    """Run again what did not succeed, with fresh budgets."""
+    with changing([task.pk], actor) as ledger:
+        if task.jobs.filter(state=JobState.HELD).exists():
+            raise Conflict(f"The task {task.name!r} is held. Release it first.", code="nothing_to_retry")
+        jobs = _with_blocked(ledger, task.jobs.filter(state__in=UNSUCCESSFUL))
+        if not jobs:
+            raise Conflict(f"No job of {task.name!r} has failed or been cancelled.", code="nothing_to_retry")
+        for job, is_blocked in jobs:
+            ledger.move_job(job, *first_state(is_blocked), by_retry=True, retries_used=0, faults_used=0)
+        endings.learn_from_attempts(ledger, [job for job, _ in jobs if job.attempt_count])
+
+
+def first_state(is_blocked: bool, is_held: bool = False) -> tuple[JobState, str, str]:
+    if is_held:
+        return JobState.HELD, Reason.HELD, HELD_MESSAGE
+    return (JobState.WAITING, Reason.DEPENDENCY, WAITING_MESSAGE) if is_blocked else (JobState.QUEUED, "", "")
+
+
+def _with_blocked(ledger: Ledger, rows: QuerySet[Job]) -> list[tuple[Job, bool]]:
+    blocked = set(rows.filter(has_unmet_needs()).values_list("pk", flat=True))
+    return [(job, job.pk in blocked) for job in ledger.jobs(rows)]

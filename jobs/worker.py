@@ -1,0 +1,64 @@
+"""What a Celery worker loads: the steps, and the listener for local jobs' ends."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from celery.signals import worker_ready
+from django.conf import settings
+from django.db import close_old_connections
+
+from clusters import health
+from clusters.models import Cluster
+from jcs_common.lanes import Lane
+from jobs import nudges
+from jobs.steps import clean, collect, launch, loop, place, poll, stage, sync
+
+logger = logging.getLogger(__name__)
+
+
+def _by_cluster_id(step: Callable[[Cluster], None]) -> Callable[[int], None]:
+    def run(cluster_id: int) -> None:
+        cluster = health.contactable().filter(pk=cluster_id).first()
+        if cluster and cluster.reachable_from_here:
+            step(cluster)
+
+    return run
+
+
+nudges.JOB_LOOP.runs(loop.job_loop)
+nudges.SYNC_CLUSTERS.runs(sync.sync_clusters)
+nudges.TIDY.runs(clean.tidy)
+nudges.PLACE.runs(place.place)
+nudges.STAGE.runs(_by_cluster_id(stage.stage))
+nudges.LAUNCH.runs(_by_cluster_id(launch.launch))
+nudges.POLL.runs(_by_cluster_id(poll.poll))
+nudges.RETURN.runs(_by_cluster_id(collect.collect))
+nudges.CLEAN.runs(_by_cluster_id(clean.clean))
+nudges.SYNC.runs(_by_cluster_id(sync.sync))
+nudges.TIDY_CLUSTER.runs(_by_cluster_id(clean.tidy_cluster))
+
+
+@worker_ready.connect
+def _start_listening(sender: Any, **_: Any) -> None:
+    if Lane.STEPS.queue(settings.JCS_MACHINE) in sender.app.amqp.queues.consume_from:
+        threading.Thread(target=_listen, name="wake", daemon=True).start()
+        nudges.SYNC_CLUSTERS.nudge()
+
+
+def _listen() -> None:
+    """Wrappers write their key to a FIFO when they end, so that the end is seen without waiting for a tick."""
+    os.makedirs(os.path.dirname(settings.JCS_WAKE_FIFO), mode=0o700, exist_ok=True)
+    with suppress(FileExistsError):
+        os.mkfifo(settings.JCS_WAKE_FIFO, 0o600)
+    # Open for writing too, so that reads wait rather than end when no wrapper has it open.
+    fifo = os.open(settings.JCS_WAKE_FIFO, os.O_RDWR)
+    while keys := os.read(fifo, 1 << 16):
+        try:
+            close_old_connections()
+            poll.wake(keys.decode(errors="replace").split())
+        except Exception as error:
+            logger.warning("Leaving some jobs' ends to the next poll: %s", error)
