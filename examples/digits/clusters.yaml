@@ -1,0 +1,10 @@
+# Two clusters on this machine. Each has a workdir of its own, so data has to move between them.
+kind: Cluster
+name: demo-a
+driver: local
+capacity: {cpu: 1}
+---
+kind: Cluster
+name: demo-b
+driver: local
+capacity: {cpu: 2}

@@ -1,0 +1,44 @@
+import io
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from jcs_client import ApiError, BadInput, JcsError
+from jcs_client.cli import access, operating, packages, submitting, tasks
+from jcs_client.cli.common import group, note
+from jcs_common.errors import Refusal
+
+app = group("JCS: one queue over all your clusters.")
+for commands in (submitting.app, tasks.app, operating.app, access.app):
+    app.add_typer(commands)
+app.add_typer(packages.app, name="package")
+app.add_typer(operating.clusters, name="cluster")
+app.add_typer(operating.queues, name="queue")
+app.add_typer(access.tokens, name="token")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"jcs {version('jcs-scheduler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exit codes: 0 done, 1 the task or request failed, 2 bad usage or a bad file."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        app(prog_name="jcs")
+    except (JcsError, Refusal) as error:
+        note(f"Error: {error}".replace("\n", "\n  "))
+        is_bad_input = isinstance(error, BadInput) or (isinstance(error, ApiError) and error.status in (400, 413))
+        sys.exit(2 if is_bad_input else 1)

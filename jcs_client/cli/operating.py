@@ -1,0 +1,124 @@
+"""Commands for operators: the server, definitions, clusters and queues."""
+
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jcs_client import BadInput
+from jcs_client.base import Object
+from jcs_client.cli.common import Json, connect, group, note, plain, print_json, print_list, print_table
+from jcs_common.quantities import describe_size
+
+app = group("")
+clusters = group("List, check, drain and delete clusters. `jcs apply` defines them.")
+queues = group("List queues. `jcs apply` defines them.")
+
+
+@app.command()
+def up(
+    home: Annotated[Path | None, typer.Option(help="Default: $JCS_HOME, else the platform's data folder.")] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65533)] = 8700,
+    flower: Annotated[bool, typer.Option("--flower", hidden=True)] = False,
+) -> None:
+    """Run the whole system in the foreground. Stopping it leaves jobs running."""
+    if flower:
+        raise BadInput("--flower is not supported by this version of JCS.")
+    entry_points(group="jcs.server")["up"].load()(home, host, port)
+
+
+@app.command()
+def apply(
+    files: Annotated[list[str], typer.Option("--file", "-f", help="YAML documents; - reads standard input.")],
+    as_json: Json = False,
+) -> None:
+    """Create or replace clusters, queues, projects and stores. A file goes in whole or not at all."""
+    client = connect()
+    applied = client.apply(*files)
+    if as_json:
+        return print_json(applied)
+    for each in applied:
+        print(f"{each['kind']} {plain(each['name'])} {each['outcome']}")
+        if each["kind"] == "Cluster" and (cluster := client.cluster(each["name"]))["health"] == "unreachable":
+            note(f"  It cannot be used yet: {plain(cluster['message'])}")
+    return None
+
+
+@clusters.command("list")
+def list_clusters(as_json: Json = False) -> None:
+    """List clusters, with what is in use."""
+    found = connect().clusters()
+    print_list(found) if as_json else _print_clusters(found)
+
+
+@clusters.command()
+def show(name: str, as_json: Json = False) -> None:
+    """Show a cluster's definition and nodes."""
+    cluster = connect().cluster(name)
+    if as_json:
+        return print_json(cluster)
+    for key, value in cluster.items():
+        if value and key not in ("id", "total", "used"):
+            print(f"{key + ':':19}{plain(value)}")
+    return None
+
+
+@clusters.command()
+def check(name: Annotated[str | None, typer.Argument(help="Default: all.")] = None, as_json: Json = False) -> None:
+    """Probe a cluster now. Exits 1 unless it is healthy."""
+    client = connect()
+    found = [client.check_cluster(each) for each in ([name] if name else [c["name"] for c in client.clusters()])]
+    if not as_json:
+        _print_clusters(found)
+    elif name:
+        print_json(found[0])
+    else:
+        print_list(found)
+    raise typer.Exit(0 if all(cluster["health"] == "healthy" for cluster in found) else 1)
+
+
+@clusters.command("set-status")
+def set_status(
+    name: str,
+    status: Annotated[str, typer.Argument(help="online, draining or offline.")],
+    as_json: Json = False,
+) -> None:
+    """A draining cluster starts nothing; an offline one is not contacted."""
+    cluster = connect().update_cluster(name, status=status)
+    print_json(cluster) if as_json else _print_clusters([cluster])
+
+
+@clusters.command()
+def delete(name: str) -> None:
+    """Delete a cluster that has no unfinished jobs. Its workdir is left as it is."""
+    connect().delete_cluster(name)
+    print(f"Cluster {plain(name)} deleted")
+
+
+@queues.command("list")
+def list_queues(as_json: Json = False) -> None:
+    """List queues."""
+    found = connect().queues()
+    if as_json:
+        return print_list(found)
+    rows = [[q["name"], q["status"], _names(q["clusters"]), _names(q["projects"])] for q in found]
+    return print_table(["name", "status", "clusters", "projects"], rows)
+
+
+def _names(names: list[str] | None) -> str:
+    return "all" if names is None else ", ".join(names)
+
+
+def _print_clusters(found: list[Object]) -> None:
+    rows = [[c["name"], c["driver"], c["status"], c["health"], c["jobs"], _use(c), c["message"]] for c in found]
+    print_table(["name", "driver", "status", "health", "jobs", "in use", "message"], rows)
+
+
+def _use(cluster: Object) -> str:
+    def amount(name: str, value: float) -> str:
+        return describe_size(int(value)) if name == "memory" else f"{value:g}"
+
+    used, total = cluster["used"], cluster["total"]
+    return ", ".join(f"{name} {amount(name, used[name])}/{amount(name, total[name])}" for name in total)

@@ -1,0 +1,183 @@
+"""Commands that start a task, or wait for one."""
+
+import sys
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from jcs_client import BadInput, Client
+from jcs_client.base import Object
+from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table
+from jcs_common.quantities import describe_size, parse_duration
+
+app = group("")
+
+Wait = Annotated[bool, typer.Option("--wait", "-w", help="Wait for the end; exit 1 unless it succeeded.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Store nothing, and say where each job would go.")]
+Hold = Annotated[bool, typer.Option("--hold", help="Start nothing until `jcs release`.")]
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's id or name.")]
+
+
+def _text(help_text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
+
+
+@app.command()
+def submit(
+    file: Annotated[str, typer.Argument(help="A task in YAML or JSON; - reads standard input.")],
+    wait: Wait = False,
+    dry_run: DryRun = False,
+    idempotency_key: Annotated[str | None, _text("The same key gives the same task.")] = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Submit a task file. Inputs that are paths are uploaded first."""
+    client = connect(project)
+    answer = client.submit(file, dry_run=dry_run, idempotency_key=idempotency_key)
+    if dry_run:
+        _print_plan(answer, as_json)
+    else:
+        _announce(answer, wait, as_json)
+        if wait:
+            wait_and_exit(client, answer, as_json)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(help="The exact argv; or one quoted argument, for a shell.")],
+    name: Annotated[str | None, _text("The task's name.", "--name", "-n")] = None,
+    cpu: Annotated[str | None, _text("Like 2, 0.5 or 500m.")] = None,
+    memory: Annotated[str | None, _text("Like 8Gi.")] = None,
+    gpu: Annotated[str | None, _text("Like 2 or A100:2.")] = None,
+    resource: Annotated[list[str] | None, _text("Any resource, like npu=2.", metavar="KEY=VALUE")] = None,
+    cluster: Annotated[list[str] | None, _text("A candidate; may be repeated.", "--cluster", "-c")] = None,
+    queue: Annotated[str | None, _text("Default: default.", "--queue", "-q")] = None,
+    priority: Annotated[str | None, _text("very_low, low, normal, high or very_high.")] = None,
+    env: Annotated[list[str] | None, _text("A variable.", "--env", "-e", metavar="KEY=VALUE")] = None,
+    param: Annotated[list[str] | None, _text("Appended as --KEY=VALUE.", metavar="KEY=VALUE")] = None,
+    label: Annotated[list[str] | None, _text("A label.", "--label", "-l", metavar="KEY=VALUE")] = None,
+    inputs: Annotated[list[str] | None, _text("A package or a path.", "--input", "-i", metavar="NAME=SOURCE")] = None,
+    output: Annotated[str | None, _text("The package that $JCS_OUTPUT becomes.", "--output", "-o")] = None,
+    setup: Annotated[str | None, _text("Runs first, in the command's shell.")] = None,
+    time_limit: Annotated[str | None, _text("Like 90s or 2h.")] = None,
+    grace: Annotated[str | None, _text("From SIGTERM to SIGKILL.")] = None,
+    retries: Annotated[int | None, _text("How often to try again after a failure.")] = None,
+    retry_on: Annotated[list[str] | None, _text("A reason to try again; default: exit_code.")] = None,
+    hold: Hold = False,
+    wait: Wait = False,
+    dry_run: DryRun = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Run one command: jcs run [options] -- COMMAND…  With --wait, its log is shown."""
+    resources = {"cpu": cpu, "memory": memory, "gpu": gpu} | _pairs("--resource", resource)
+    task = {
+        "name": name,
+        "queue": queue,
+        "priority": priority,
+        "labels": _pairs("--label", label),
+        "hold": hold,
+        "command": command[0] if len(command) == 1 and len(command[0].split()) > 1 else command,
+        "setup": setup,
+        "params": _pairs("--param", param),
+        "env": _pairs("--env", env),
+        "resources": {key: value for key, value in resources.items() if value is not None},
+        "inputs": _pairs("--input", inputs),
+        "output": output,
+        "clusters": cluster,
+        "time_limit": time_limit,
+        "grace": grace,
+        "retries": retries,
+        "retry_on": retry_on,
+    }
+    client = connect(project)
+    given = {key: value for key, value in task.items() if value not in (None, False, {}, [])}
+    answer = client.submit(given, dry_run=dry_run)
+    if dry_run:
+        _print_plan(answer, as_json)
+    else:
+        _announce(answer, wait, as_json)
+        if wait:
+            if not as_json:
+                write_log(client.stream_logs(answer["jobs"][0], follow=True))
+            wait_and_exit(client, answer, as_json)
+
+
+@app.command("wait")
+def wait_for(
+    task: TaskName,
+    timeout: Annotated[str | None, _text("Give up after this long, like 90s; the task goes on.")] = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Wait for a task to end. Exits 1 unless it succeeded."""
+    try:
+        seconds = None if timeout is None else parse_duration(f"{timeout}s" if timeout.isdecimal() else timeout)
+    except ValueError as error:
+        raise BadInput(f"--timeout: {error}") from None
+    wait_and_exit(connect(project), task, as_json, seconds)
+
+
+def wait_and_exit(client: Client, task: Object | str, as_json: bool, timeout: float | None = None) -> None:
+    shown: dict[int, str] = {}
+    latest: Object = {}
+    for latest in client.watch(task, timeout):
+        for job in latest["jobs"]:
+            if shown.get(job["id"]) != (line := describe_job(job)):
+                shown[job["id"]] = line
+                note(f"{plain(latest['name'])}/{line}")
+    if as_json:
+        print_json(latest)
+    elif len(shown) > 1:
+        note(f"{plain(latest['name'])} {latest['state']}")
+    raise typer.Exit(0 if latest["state"] == "succeeded" else 1)
+
+
+def describe_job(job: Object) -> str:
+    where = f" on {job['cluster']}" if job["cluster"] and job["state"] not in ("queued", "waiting") else ""
+    output = f", output {job['output']}" if job["output"] else ""
+    return plain(f"{job['name']}: {job['state']}{where}{output}" + (f". {job['message']}" if job["message"] else ""))
+
+
+def write_log(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        sys.stdout.write(piece)
+        sys.stdout.flush()
+
+
+def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items or []:
+        key, equals, value = item.partition("=")
+        if not equals or key in pairs:
+            raise BadInput(
+                f"{option}: {key!r} is given twice." if equals else f"{option}: write {item!r} as KEY=VALUE."
+            )
+        pairs[key] = value
+    return pairs
+
+
+def _announce(task: Object, will_wait: bool, as_json: bool) -> None:
+    line = f"Submitted task {task['id']}: {plain(task['name'])}"
+    if will_wait:
+        note(line)
+    elif as_json:
+        print_json(task)
+    else:
+        print(line)
+
+
+def _print_plan(plan: Object, as_json: bool) -> None:
+    if as_json:
+        return print_json(plan)
+    rows = [
+        [
+            job["name"],
+            job["cluster"],
+            ", ".join(f"{copy['package']} ({describe_size(copy['size'])})" for copy in job["copies"]),
+            job["message"],
+        ]
+        for job in plan["jobs"]
+    ]
+    return print_table(["job", "cluster", "would copy", "would wait"], rows)

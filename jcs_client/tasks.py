@@ -1,0 +1,215 @@
+import copy
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jcs_client import folders, taskfiles
+from jcs_client.base import Object
+from jcs_client.errors import BadInput, JcsError, WaitTimeout
+from jcs_client.packages import PackageCalls
+from jcs_client.taskfiles import PathInput, TaskSource
+from jcs_client.transport import is_temporary, route
+from jcs_common.documents import Document
+from jcs_common.errors import unknown
+from jcs_common.names import normalise
+
+# A task or a job: its id, the object that a call returned, or for a task its name.
+Ref = int | str | Mapping[str, Any]
+FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped"})
+
+
+class TaskCalls(PackageCalls):
+    # Told, once for each outage, when a wait or a follow has lost the server and keeps trying.
+    on_outage: Callable[[JcsError], None] | None = None
+
+    def submit(self, task: TaskSource, *, dry_run: bool = False, idempotency_key: str | None = None) -> Object:
+        """Submit a mapping or a file. Inputs that are paths are uploaded, but only for a task that is accepted."""
+        if idempotency_key and not (idempotency_key.isascii() and idempotency_key.isprintable()):
+            raise BadInput("An idempotency key is printable ASCII.")
+        document, base = taskfiles.load(task, self._limits)
+        sources = list(taskfiles.path_inputs(document.data, base))
+        with _located(document):
+            if sources or dry_run:
+                for source in sources:
+                    source.holder.pop(source.name)
+                plan = self._post_task(document.data, {"dry_run": "true"})
+                scanned = self._scan(sources)
+                if dry_run:
+                    return plan
+                self._upload(document.data, sources, scanned)
+            # With a key, a request whose answer was lost can be sent again.
+            return self._post_task(document.data, headers={"Idempotency-Key": idempotency_key or str(uuid.uuid4())})
+
+    def run(self, command: str | Sequence[str], **fields: Any) -> Object:
+        """Submit one job. `fields` are those of a task file."""
+        return self.submit({"command": command, **fields})
+
+    def tasks(self, *, limit: int | None = 100, **filters: Any) -> list[Object]:
+        """Newest first. Filters: state, user, queue, name, and label as KEY=VALUE."""
+        return self._list("tasks/", limit, **filters)
+
+    def task(self, task: Ref) -> Object:
+        return self._call("GET", route("tasks", _id(task)))
+
+    def cancel(self, task: Ref) -> Object:
+        return self._call("POST", route("tasks", _id(task), "cancel"), repeatable=True)
+
+    def retry(self, task: Ref) -> Object:
+        return self._call("POST", route("tasks", _id(task), "retry"))
+
+    def release(self, task: Ref) -> Object:
+        return self._call("POST", route("tasks", _id(task), "release"), repeatable=True)
+
+    def watch(self, task: Ref, timeout: float | None = None) -> Iterator[Object]:
+        """Yield the task whenever it has changed, until it ends. It rides out a restart of the server."""
+        pace, shown = _Pace(timeout), None
+        current = self.task(task)
+        while True:
+            if current != shown:
+                yield (shown := current)
+            if current["state"] in FINAL:
+                return
+            pace.rest(f"The task {current['name']} is still {current['state']}.")
+            current = self._patiently(partial(self.task, current), pace)
+
+    def wait(self, task: Ref, timeout: float | None = None) -> Object:
+        """The task once it has ended, however it ended."""
+        latest: Object = {}
+        for latest in self.watch(task, timeout):  # noqa: B007
+            pass
+        return latest
+
+    def jobs(self, task: Ref | None = None, *, limit: int | None = None, **filters: Any) -> list[Object]:
+        """Newest first. Filters: state, cluster, queue, name."""
+        return self._list("jobs/", limit, task=None if task is None else self.task(task)["id"], **filters)
+
+    def job(self, job: Ref) -> Object:
+        """Here and below, a job may also be named as `TASK/JOB`, or as `TASK` if that has only one."""
+        return self._call("GET", route("jobs", self._job_id(job)))
+
+    def cancel_job(self, job: Ref) -> Object:
+        return self._call("POST", route("jobs", self._job_id(job), "cancel"), repeatable=True)
+
+    def events(self, job: Ref) -> list[Object]:
+        return self._list(route("jobs", self._job_id(job), "events"))
+
+    def why(self, job: Ref) -> Object:
+        return self._call("GET", route("jobs", self._job_id(job), "explain"))
+
+    def log_page(self, job: Ref, offset: int = 0, *, attempt: int | None = None, rank: int = 0) -> Object:
+        params = {"offset": offset, "attempt": attempt, "rank": rank}
+        return self._call("GET", route("jobs", self._job_id(job), "logs"), params)
+
+    def logs(self, job: Ref, *, attempt: int | None = None, rank: int = 0) -> str:
+        """The log so far, of the latest attempt unless told otherwise."""
+        return "".join(self.stream_logs(job, attempt=attempt, rank=rank))
+
+    def stream_logs(
+        self, job: Ref, *, follow: bool = False, attempt: int | None = None, rank: int = 0
+    ) -> Iterator[str]:
+        """The log in pieces. Following goes on through retries until the job ends, unless `attempt` is given."""
+        job_id, number, offset, pace = self._job_id(job), attempt, 0, _Pace()
+        while True:
+            read = partial(self.log_page, job_id, offset, attempt=number, rank=rank)
+            page = self._patiently(read, pace) if follow else read()
+            if page["text"]:
+                yield page["text"]
+            advanced, offset, number = page["next_offset"] > offset, page["next_offset"], page["attempt"]
+            if advanced and not page["complete"]:
+                continue
+            if not follow or (page["complete"] and attempt):
+                return
+            if page["complete"]:
+                latest = self._patiently(partial(self.job, job_id), pace)
+                if len(latest["attempts"]) > (number or 0):
+                    number, offset = (number or 0) + 1, 0
+                    continue
+                if latest["state"] in FINAL:
+                    return
+            pace.rest()
+
+    def _job_id(self, job: Ref) -> int:
+        if isinstance(job, int):
+            return job
+        if isinstance(job, Mapping) and "jobs" not in job:
+            return int(job["id"])
+        task_name, _, name = job.partition("/") if isinstance(job, str) else (job, "", "")
+        task = self.task(task_name)
+        ids = {each["name"]: int(each["id"]) for each in task["jobs"]}
+        if name:
+            if (found := ids.get(normalise(name))) is None:
+                raise BadInput(unknown("job", name, ids))
+            return found
+        if len(ids) > 1:
+            raise BadInput(f"{task['name']} has {len(ids)} jobs. Name one, like {task['name']}/{next(iter(ids))}.")
+        return next(iter(ids.values()))
+
+    def _patiently(self, call: Callable[[], Object], pace: "_Pace") -> Object:
+        told = False
+        while True:
+            try:
+                return call()
+            except JcsError as error:
+                if not is_temporary(error):
+                    raise
+                if self.on_outage and not told:
+                    self.on_outage(error)
+                told = True
+                pace.rest(str(error))
+
+    def _post_task(self, data: Any, params: Object | None = None, headers: Object | None = None) -> Object:
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        return self._call("POST", "tasks/", params, data=taskfiles.to_json(data), headers=headers, repeatable=True)
+
+    def _scan(self, sources: Sequence[PathInput]) -> dict[Path, folders.LocalPackage]:
+        scanned = {}
+        for source in sources:
+            try:
+                if source.path not in scanned:
+                    scanned[source.path] = folders.scan(source.path, self._limits.package_files)
+            except BadInput as error:
+                raise BadInput([replace(problem, attr=source.attr) for problem in error.errors]) from None
+        return scanned
+
+    def _upload(self, task: Object, sources: Sequence[PathInput], scanned: Mapping[Path, folders.LocalPackage]) -> None:
+        in_project = copy.copy(self)
+        in_project.project = task.get("project") or self.project
+        references: dict[Path, str] = {}
+        for source in sources:
+            if source.path not in references:
+                name = taskfiles.package_name(task, source, self._limits)
+                references[source.path] = in_project._push(scanned[source.path], name)["reference"]
+            source.holder[source.name] = references[source.path]
+
+
+def _id(ref: Ref) -> int | str:
+    return ref if isinstance(ref, int | str) else int(ref["id"])
+
+
+@contextmanager
+def _located(document: Document) -> Iterator[None]:
+    """The server sees JSON, so only we know the lines."""
+    try:
+        yield
+    except JcsError as error:
+        error.errors = [document.locate(problem) if problem.attr else problem for problem in error.errors]
+        raise
+
+
+class _Pace:
+    """Polls quickly at first, then once a second."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self._began = time.monotonic()
+        self._timeout = timeout
+
+    def rest(self, status: str = "") -> None:
+        elapsed = time.monotonic() - self._began
+        if self._timeout is not None and elapsed >= self._timeout:
+            raise WaitTimeout(f"Gave up waiting after {self._timeout:g} s. {status}")
+        time.sleep(min(max(elapsed / 10, 0.03), 1))

@@ -1,0 +1,64 @@
+"""The routes that span apps."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import caller_of
+from jcs_common.errors import NotFound
+from jcs_common.web.bodies import read_documents
+from jcs_common.web.definitions import OperatorsWrite
+from jcs_common.web.middleware import refusal_response
+from jcs_project.apply import apply_all
+
+
+class InfoSerializer(serializers.Serializer[Any]):
+    version = serializers.CharField()
+    user = serializers.CharField()
+    operator = serializers.BooleanField()
+    project = serializers.CharField(help_text="Used when a request names none.")
+    limits = serializers.DictField(child=serializers.IntegerField())
+
+
+class InfoView(APIView):
+    @extend_schema(responses=InfoSerializer)
+    def get(self, request: Request) -> Response:
+        """Who the token belongs to, and this server's limits."""
+        caller = caller_of(request)
+        info = {
+            "version": settings.JCS_VERSION,
+            "user": caller.user,
+            "operator": caller.user.is_superuser,
+            "project": caller.default_project_name(),
+            "limits": asdict(settings.JCS_LIMITS),
+        }
+        return Response(InfoSerializer(info).data)
+
+
+class AppliedSerializer(serializers.Serializer[Any]):
+    kind = serializers.CharField()
+    name = serializers.CharField()
+    outcome = serializers.ChoiceField(["created", "updated", "unchanged"])
+
+
+class ApplyView(APIView):
+    permission_classes = [OperatorsWrite]
+
+    @extend_schema(request={"application/yaml": {"type": "string"}}, responses=AppliedSerializer(many=True))
+    def post(self, request: Request) -> Response:
+        """Create or replace each YAML document by kind and name. If one is refused, none is stored."""
+        return Response(apply_all(read_documents(request)))
+
+
+@csrf_exempt
+def no_such_route(request: HttpRequest) -> JsonResponse:
+    hint = "/api/v1/docs/ lists them." if request.path.endswith("/") else "Routes end with a slash."
+    return refusal_response(NotFound(f"There is no such route. {hint}"))

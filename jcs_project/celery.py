@@ -1,0 +1,65 @@
+"""The Celery app. Messages are only nudges, so nothing here tries hard to deliver one."""
+
+import os
+import warnings
+from typing import Any
+
+from celery import Celery
+from celery.signals import setup_logging
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
+from django.conf import settings
+from kombu import Queue
+
+from jcs_common.lanes import Lane
+from jcs_common.nudges import BROKER_TIMEOUT
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "jcs_project.settings")
+
+
+class PromptConsumer(Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        # Celery backs off to 30 s between tries, which would outlast most outages.
+        return conn.ensure_connection(interval_start=0.5, interval_step=0, interval_max=0.5, callback=maybe_shutdown)
+
+
+# Messages carry only ids, as JSON, so a worker is no more dangerous as root than the rest of JCS.
+warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
+
+app = Celery("jcs")
+app.set_default()
+app.conf.update(
+    broker_url=settings.CELERY_BROKER_URL,
+    broker_use_ssl=getattr(settings, "CELERY_BROKER_USE_SSL", None),
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_connection_timeout=BROKER_TIMEOUT,
+    broker_transport_options={
+        "socket_timeout": BROKER_TIMEOUT,
+        "socket_connect_timeout": BROKER_TIMEOUT,
+        "max_retries": 0,
+        "priority_steps": [0],
+    },
+    task_publish_retry=False,
+    task_ignore_result=True,
+    result_expires=None,
+    imports=["jobs.worker"],
+    task_default_queue=Lane.STEPS.queue(),
+    task_queues=[
+        Queue(name, routing_key=name) for lane in Lane for name in (lane.queue(), lane.queue(settings.JCS_MACHINE))
+    ],
+    # Steps wait on clusters and the database, so threads do as well as processes, in far less memory.
+    worker_pool="threads",
+    worker_concurrency=16,
+    worker_consumer=f"{__name__}:PromptConsumer",
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+    beat_scheduler="jcs_project.schedule:Scheduler",
+    beat_max_loop_interval=1,
+    # Or Celery would close the database connection after every message.
+    CELERY_DB_REUSE_MAX=10**9,
+)
+
+
+@setup_logging.connect
+def _keep_django_logging(**_: Any) -> None:
+    """Having a receiver stops Celery from replacing the LOGGING setting."""

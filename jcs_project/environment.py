@@ -1,0 +1,60 @@
+"""Reads settings from the environment. A bad value is refused by name."""
+
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from typing import TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+
+from jcs_common.limits import Limits
+from jcs_common.quantities import parse_size
+
+T = TypeVar("T")
+
+
+def setting(name: str, parse: Callable[[str], T], default: T) -> T:
+    text = os.environ.get(name, "").strip()
+    try:
+        return parse(text) if text else default
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{name}: {error}") from None
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"{text!r} is not a whole number.")
+    return int(text)
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0", "yes", "no", "on", "off"):
+        raise ValueError(f"{text!r} is neither true nor false.")
+    return text.lower() in ("true", "1", "yes", "on")
+
+
+def words(name: str) -> list[str]:
+    return os.environ.get(name, "").replace(",", " ").split()
+
+
+def redis_url(text: str) -> str:
+    """In the spelling of the redis library."""
+    scheme, _, rest = text.partition("://")
+    scheme = {"valkey": "redis", "valkeys": "rediss", "redis+socket": "unix"}.get(scheme, scheme)
+    if scheme not in ("redis", "rediss", "unix"):
+        raise ValueError("It must start with redis://, rediss:// or unix://.")
+    return f"{scheme}://{rest}"
+
+
+def limits() -> Limits:
+    defaults = Limits()
+    return Limits(
+        **{
+            field.name: setting(
+                f"JCS_MAX_{field.name.upper()}",
+                parse_size if field.name.endswith("_size") else count,
+                getattr(defaults, field.name),
+            )
+            for field in fields(Limits)
+        }
+    )

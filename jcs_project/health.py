@@ -1,0 +1,32 @@
+from datetime import timedelta
+
+from django.http import HttpRequest, JsonResponse
+
+from jcs_common import database
+from jcs_common.nudges import BROKER_DOWN, broker
+from jobs.models import Installation
+
+JOB_LOOP_MAX_AGE = timedelta(seconds=15)
+
+
+def healthz(request: HttpRequest) -> JsonResponse:
+    """The web process is alive. It asks nothing of the others."""
+    return JsonResponse({"status": "ok"})
+
+
+def readyz(request: HttpRequest) -> JsonResponse:
+    checks = {"database": "ok", "broker": "ok", "job_loop": "ok"}
+    ticked_at = None
+    try:
+        ticked_at = Installation.objects.values_list("job_loop_at", flat=True).first()
+        if ticked_at is None or database.now() - ticked_at > JOB_LOOP_MAX_AGE:
+            checks["job_loop"] = "has not run lately"
+    except database.DATABASE_DOWN:
+        checks |= {"database": "unreachable", "job_loop": "unknown"}
+    try:
+        broker().ping()
+    except BROKER_DOWN:
+        checks["broker"] = "unreachable"
+    ready = set(checks.values()) == {"ok"}
+    answer = {"status": "ok" if ready else "unavailable", "checks": checks, "job_loop_at": ticked_at}
+    return JsonResponse(answer, status=200 if ready else 503)

@@ -1,0 +1,52 @@
+import time
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import call_command
+from django.core.management.base import BaseCommand, CommandError
+from django.db import connection
+
+from jcs_common.database import DATABASE_DOWN
+from jcs_common.errors import Refusal
+from jcs_common.home import Home
+from jcs_project import defaults, schedule
+
+_SETUP_LOCK = 0x4A4353
+
+
+class Command(BaseCommand):
+    help = "Migrate, and create what a new installation needs. Safe to repeat."
+    requires_system_checks: list[str] = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--wait", type=float, default=20, help="Seconds to wait for the database.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        _await_database(options["wait"])
+        with connection.cursor() as cursor:
+            # Until this process ends: several machines may start at once.
+            cursor.execute("SELECT pg_advisory_lock(%s)", [_SETUP_LOCK])
+        call_command("migrate", verbosity=0, skip_checks=True)
+        home = Home.locate()
+        home.create()
+        defaults.follow_moved_home(home)
+        try:
+            password = defaults.create_defaults()
+        except Refusal as refusal:
+            raise CommandError(str(refusal)) from None
+        if password:
+            self.stdout.write(f"Created the user admin. This is shown only once.\n  password: {password}")
+            self.stdout.flush()
+        schedule.add_missing_entries()
+        defaults.ensure_home_token(home)
+
+
+def _await_database(seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return connection.ensure_connection()
+        except DATABASE_DOWN as error:
+            if time.monotonic() > deadline:
+                raise CommandError(f"Cannot connect to the database: {error}") from None
+            time.sleep(0.05)

@@ -1,0 +1,73 @@
+"""The beat schedule. It lives in the database, where operators' edits survive a restart."""
+
+import logging
+import time
+from typing import Any
+
+from celery.beat import SchedulingError
+from django.db import close_old_connections, connection
+from django_celery_beat.models import IntervalSchedule, PeriodicTask
+from django_celery_beat.schedulers import DatabaseScheduler
+
+from jcs_common.database import DATABASE_DOWN
+from jobs import nudges
+
+logger = logging.getLogger(__name__)
+
+_DEFAULTS = [
+    ("Job loop", nudges.JOB_LOOP, 1),
+    ("Cluster sync", nudges.SYNC_CLUSTERS, 30),
+    ("Tidy", nudges.TIDY, 3600),
+]
+
+
+def add_missing_entries() -> None:
+    for name, step, seconds in _DEFAULTS:
+        if not PeriodicTask.objects.filter(task=step.name).exists():
+            every = {"every": seconds, "period": IntervalSchedule.SECONDS}
+            interval = IntervalSchedule.objects.filter(**every).first() or IntervalSchedule.objects.create(**every)
+            # A tick that waited is worth nothing once later ones are behind it.
+            PeriodicTask.objects.create(
+                name=name,
+                task=step.name,
+                interval=interval,
+                queue=step.lane.queue(),
+                expire_seconds=max(seconds, 10),
+            )
+
+
+class Scheduler(DatabaseScheduler):  # type: ignore[misc]
+    """Rides out an outage with one log line a minute, and ticks again as soon as it is over."""
+
+    _quiet_until = 0.0
+
+    def tick(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().tick(*args, **kwargs)
+        except DATABASE_DOWN as error:
+            self._report(error)
+            return 1
+
+    def schedule_changed(self) -> bool:
+        try:
+            close_old_connections()
+            connection.ensure_connection()
+        except DATABASE_DOWN as error:
+            self._report(error)
+            return False
+        return bool(super().schedule_changed())
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        try:
+            self.apply_async(entry, advance=False)
+        except SchedulingError as error:
+            self._report(error)
+
+    @property
+    def producer(self) -> None:
+        """None, so that each tick takes one from the app's pool: beat's own waits up to 30 s to reconnect."""
+
+    def _report(self, error: Exception) -> None:
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + 60
+            logger.warning("Beat is waiting: %s", str(error).partition("\n")[0])

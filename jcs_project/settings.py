@@ -1,0 +1,176 @@
+"""Production settings. What can be changed is read from the environment: see docs/settings.md."""
+
+import os
+import ssl
+from importlib.metadata import version
+from typing import Any
+
+import django_stubs_ext
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from jcs_common.home import Home
+from jcs_common.quantities import parse_duration
+from jcs_project import environment
+from jcs_project.environment import count, flag, setting, words
+from jcs_project.up import postgres, valkey
+
+django_stubs_ext.monkeypatch()
+
+_home = Home.locate()
+
+JCS_VERSION = version("jcs-scheduler")
+JCS_HOME = _home.path
+JCS_MACHINE = os.environ.get("JCS_MACHINE") or _home.machine()
+JCS_WAKE_FIFO = str(_home.run_dir / "wake")
+JCS_LIMITS = environment.limits()
+JCS_LEASE_SECONDS = max(setting("JCS_LEASE", parse_duration, 6), 1)
+JCS_RETRY_DELAY_SECONDS = setting("JCS_RETRY_DELAY", parse_duration, 2)
+JCS_FAULT_RETRIES = setting("JCS_FAULT_RETRIES", count, 3)
+JCS_CLUSTER_LOSS_SECONDS = setting("JCS_CLUSTER_LOSS_AFTER", parse_duration, 600)
+JCS_KEEP_FAILED_SECONDS = setting("JCS_KEEP_FAILED_OUTPUT", parse_duration, 7 * 86400)
+
+SECRET_KEY = os.environ.get("JCS_SECRET_KEY") or _home.secret_key()
+DEBUG = setting("JCS_DEBUG", flag, False)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *words("JCS_ALLOWED_HOSTS")]
+CSRF_TRUSTED_ORIGINS = words("JCS_TRUSTED_ORIGINS")
+SESSION_COOKIE_NAME = "jcs_session"
+CSRF_COOKIE_NAME = "jcs_csrf"
+
+INSTALLED_APPS = [
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.staticfiles",
+    "django_celery_beat",
+    "django_filters",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "rest_framework",
+    "accounts",
+    "events",
+    "clusters",
+    "storage",
+    "jobs",
+    "jcs_project",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "jcs_common.web.middleware.RefusalMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "jcs_project.urls"
+WSGI_APPLICATION = "jcs_project.wsgi.application"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_REDIRECT_URL = "admin:index"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+# Served straight from the installed packages, so there is no collectstatic to forget.
+STATIC_URL = "static/"
+WHITENOISE_USE_FINDERS = True
+UNFOLD = {"SITE_TITLE": "JCS", "SITE_HEADER": "JCS", "SITE_URL": "/api/v1/docs/"}
+
+
+def _database() -> dict[str, Any]:
+    url = os.environ.get("DATABASE_URL")
+    if url and not url.startswith(("postgres://", "postgresql://")):
+        raise ImproperlyConfigured("DATABASE_URL: JCS needs PostgreSQL, as in postgresql://user:password@host/jcs.")
+    config: dict[str, Any] = environ.Env.db_url_config(url) if url else postgres.django_config(_home)
+    options = {
+        "connect_timeout": 3,
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": 15_000,
+        # A frozen process must not keep its locks.
+        "options": "-c idle_in_transaction_session_timeout=30s -c jit=off",
+    }
+    # Each thread keeps its connection. Unlike a pool, that fails at once, and recovers at once.
+    return config | {
+        "ENGINE": "django.db.backends.postgresql",
+        "CONN_MAX_AGE": None,
+        "CONN_HEALTH_CHECKS": True,
+        "OPTIONS": options | config.get("OPTIONS", {}),
+    }
+
+
+DATABASES = {"default": _database()}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+REDIS_URL = setting("REDIS_URL", environment.redis_url, "") or valkey.url(_home)
+CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://", 1).replace("?db=", "?virtual_host=", 1)
+if REDIS_URL.startswith("rediss://") and "ssl_cert_reqs" not in REDIS_URL:
+    CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["accounts.authentication.BearerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["jcs_common.web.bodies.JsonBody", "jcs_common.web.bodies.YamlBody"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "jcs_common.web.bodies.IgnoreAccept",
+    "DEFAULT_PAGINATION_CLASS": "jcs_common.web.pagination.NewestFirst",
+    "DEFAULT_SCHEMA_CLASS": "jcs_common.web.openapi.SchemaWithErrors",
+    "DEFAULT_METADATA_CLASS": None,
+    "EXCEPTION_HANDLER": "jcs_common.web.errors.exception_handler",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "JCS",
+    "DESCRIPTION": "One queue over all of an AI team's clusters.",
+    "VERSION": JCS_VERSION,
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_AUTHENTICATION": [],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "POSTPROCESSING_HOOKS": [],
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "filters": {
+        # A 503 is an answer, not a bug, and its cause is logged where it is found.
+        "not_503": {
+            "()": "django.utils.log.CallbackFilter",
+            "callback": lambda record: getattr(record, "status_code", None) != 503,
+        }
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": setting("JCS_LOG_LEVEL", str.upper, "INFO")},
+    "loggers": {
+        "celery": {"level": "WARNING"},
+        "kombu": {"level": "ERROR"},
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR", "filters": ["not_503"]},
+        "django_celery_beat": {"level": "WARNING"},
+    },
+}

@@ -1,0 +1,180 @@
+import fcntl
+import ipaddress
+import json
+import os
+import shlex
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import requests
+
+from jcs_common.home import Home, write_private
+from jcs_project.up import postgres, processes, valkey
+from jcs_project.up.children import SUPERVISED, Child, say, stop_all
+from jcs_project.up.errors import CannotStart
+
+_TICK = 0.1
+_DEATHS_BEFORE_GIVING_UP = 8
+# A predecessor that was just killed needs a moment to let go of the lock and the port.
+_HANDOVER_SECONDS = 2
+_SLOW_START_SECONDS = 30
+
+
+class _Stop(Exception):
+    pass
+
+
+def up(home_path: Path | None, host: str, port: int) -> None:
+    """Run until told to stop. Jobs are not among the children, so they go on."""
+    if sys.platform != "linux":
+        raise CannotStart("The JCS server runs on Linux only. The client runs anywhere.")
+    home = Home.locate(home_path)
+    try:
+        home.create()
+        with _only_supervisor(home):
+            _Supervisor(home, host, port).run()
+    except OSError as error:
+        raise CannotStart(f"Cannot use the home {home.path}: {error}") from None
+
+
+@contextmanager
+def _only_supervisor(home: Home) -> Iterator[None]:
+    with (home.run_dir / "up.lock").open("a+") as lock:
+        if _keep_trying(lambda: fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)):
+            lock.seek(0)
+            raise CannotStart(f"The home {home.path} is in use: `jcs up` already runs there as process {lock.read()}.")
+        lock.truncate(0)
+        print(os.getpid(), end="", file=lock, flush=True)
+        yield
+
+
+def _keep_trying(action: Callable[[], object]) -> OSError | None:
+    deadline = time.monotonic() + _HANDOVER_SECONDS
+    while True:
+        try:
+            action()
+            return None
+        except OSError as error:
+            if time.monotonic() > deadline:
+                return error
+            time.sleep(_TICK)
+
+
+def _free_address(host: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """The web server shares ports willingly, so it would not notice another JCS on this one."""
+    try:
+        found = sorted(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]
+    except (OSError, UnicodeError) as error:
+        raise CannotStart(f"Cannot listen on {host!r}: {error}") from None
+    address = str(found[4][0])
+    if problem := _keep_trying(lambda: socket.create_server((address, port), family=found[0]).close()):
+        raise CannotStart(f"Cannot listen on {host}:{port}: {os.strerror(problem.errno or 0)}. See --host and --port.")
+    return ipaddress.ip_address(address)
+
+
+class _Supervisor:
+    def __init__(self, home: Home, host: str, port: int) -> None:
+        self.home, self.port = home, port
+        self.address = _free_address(host, port)
+        reachable = "127.0.0.1" if self.address.is_unspecified else str(self.address)
+        reachable = f"[{reachable}]" if ":" in reachable else reachable
+        self.url = f"http://{reachable}:{port}"
+        hosts = os.environ.get("JCS_ALLOWED_HOSTS") or ("" if self.address.is_loopback else "*")
+        self.env = os.environ | {
+            "JCS_HOME": str(home.path),
+            "JCS_ALLOWED_HOSTS": f"{hosts},{reachable}",
+            "DJANGO_SETTINGS_MODULE": "jcs_project.settings",
+            "CELERY_SKIP_CHECKS": "1",
+            SUPERVISED: "1",
+        }
+        self.servers: list[Child] = []
+        self.services: list[Child] = []
+        self.is_ready = False
+        self.must_stop = False
+
+    def run(self) -> None:
+        for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if name != signal.SIGHUP or signal.getsignal(name) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(name, lambda *_: setattr(self, "must_stop", True))
+        self.home.client_file.unlink(missing_ok=True)
+        try:
+            self._start()
+            while True:
+                self._supervise(0.2)
+        except _Stop:
+            say("Stopping. Jobs go on, and the next start picks them up.")
+        finally:
+            stop_all(self.services, 4)
+            stop_all(self.servers, 30)
+
+    def _start(self) -> None:
+        has_own_database = not os.environ.get("DATABASE_URL")
+        if has_own_database:
+            self.servers.append(postgres.server(self.home))
+        if not os.environ.get("REDIS_URL"):
+            self.servers.append(valkey.server(self.home))
+        # Our own database may have a long log to replay after a crash.
+        self._run_once(processes.setup(self.home, self.env, wait=3600 if has_own_database else 15))
+        self.services = processes.services(self.home, self.env, str(self.address), self.port)
+        self._await_ready()
+        token = self.home.token_file.read_text().strip() if self.home.token_file.exists() else ""
+        write_private(self.home.client_file, json.dumps({"url": self.url, "token": token}) + "\n")
+        self.is_ready = True
+        lines = [
+            f"JCS is ready at {self.url}",
+            f"  admin: {self.url}/admin/",
+            f"  API:   {self.url}/api/v1/docs/",
+        ]
+        print(*lines, f"  home:  {self.home.path}", sep="\n", flush=True)
+        if self.home != Home.locate():
+            print(
+                f"To use it from another shell: export JCS_HOME={shlex.quote(str(self.home.path))}",
+                flush=True,
+            )
+
+    def _run_once(self, child: Child) -> None:
+        self._supervise(0)
+        child.start()
+        try:
+            while (status := child.exit_status()) is None:
+                self._supervise(0.02)
+        finally:
+            stop_all([child], 4)
+        if status:
+            raise CannotStart("JCS could not be set up; the cause is above.")
+
+    def _await_ready(self) -> None:
+        """Ready means a tick of the job loop after this start, not one that the last run left."""
+        session = requests.Session()
+        session.trust_env = False
+        ticks: set[str | None] = set()
+        complain_at = time.monotonic() + _SLOW_START_SECONDS
+        while True:
+            self._supervise(_TICK)
+            try:
+                answer = session.get(f"{self.url}/readyz", timeout=5).json()
+            except requests.RequestException:
+                answer = {"checks": {"web": "not answering"}}
+            else:
+                ticks.add(answer["job_loop_at"])
+                if answer["status"] == "ok" and len(ticks) > 1:
+                    return session.close()
+            if time.monotonic() > complain_at:
+                complain_at += _SLOW_START_SECONDS
+                say("Not ready yet: " + ", ".join(f"{name} {state}" for name, state in answer["checks"].items()))
+
+    def _supervise(self, pause: float) -> None:
+        for child in (*self.servers, *self.services):
+            child.keep_running()
+            if not self.is_ready and child.quick_deaths >= _DEATHS_BEFORE_GIVING_UP:
+                raise CannotStart(f"{child.name} does not stay up. See {child.log_file or 'its output above'}.")
+        if self.must_stop:
+            raise _Stop
+        if self.servers:
+            self.home.socket_base()  # Mends the link to the sockets, should something clean /tmp.
+        time.sleep(pause)

@@ -1,0 +1,5 @@
+from jcs_common.errors import Refusal
+
+
+class CannotStart(Refusal):
+    status = 500

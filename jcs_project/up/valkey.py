@@ -1,0 +1,28 @@
+"""The embedded broker. It holds only nudges, so it saves nothing."""
+
+from jcs_common.home import Home
+from jcs_project.up.children import Child
+from jcs_project.up.programs import find_program
+
+_SOCKET = "valkey.sock"
+
+
+def url(home: Home) -> str:
+    return f"unix://{home.socket_base() / home.run_dir.name / _SOCKET}"
+
+
+def server(home: Home) -> Child:
+    program = find_program("valkey-server", "redis-server")
+    options = [
+        "--port",
+        "0",
+        "--unixsocket",
+        _SOCKET,
+        "--unixsocketperm",
+        "600",
+        "--save",
+        "",
+        "--appendonly",
+        "no",
+    ]
+    return Child("Valkey", [str(program), *options], cwd=home.run_dir, log_file=home.log_file("valkey"))

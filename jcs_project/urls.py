@@ -1,0 +1,44 @@
+from django.contrib import admin
+from django.urls import include, path, re_path
+from django.views.generic import RedirectView
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.routers import SimpleRouter
+
+from accounts.api import ProjectViewSet, TokenViewSet
+from clusters.api import ClusterViewSet
+from jcs_project import api, health
+from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
+from storage.api import PackageViewSet, StoreViewSet, VersionViewSet
+
+router = SimpleRouter()
+router.register("tasks", TaskViewSet, "task")
+router.register("jobs", JobViewSet, "job")
+router.register("packages", PackageViewSet, "package")
+router.register("packages/(?P<name>[^/]+)/versions", VersionViewSet, "version")
+router.register("clusters", ClusterViewSet, "cluster")
+router.register("queues", QueueViewSet, "queue")
+router.register("stores", StoreViewSet, "store")
+router.register("projects", ProjectViewSet, "project")
+router.register("tokens", TokenViewSet, "token")
+
+v1 = [
+    *router.urls,
+    path("apply/", api.ApplyView.as_view()),
+    path("info/", api.InfoView.as_view()),
+    path(
+        "schema/",
+        SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation),
+        name="schema",
+    ),
+    path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
+]
+
+urlpatterns = [
+    path("api/v1/", include(v1)),
+    re_path("^api/", api.no_such_route),
+    path("admin/", admin.site.urls),
+    path("healthz", health.healthz),
+    path("readyz", health.readyz),
+    path("", RedirectView.as_view(pattern_name="admin:index")),
+]
