@@ -161,7 +161,8 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     @action(["GET"], detail=True, pagination_class=OldestFirst)
     def events(self, request: Request, pk: str) -> Response:
         """Every change of the job's state, with its cause."""
-        page: Any = self.paginate_queryset(Event.objects.filter(subject=subject_of(self.get_object())))
+        events: Any = Event.objects.filter(subject=subject_of(self.get_object()))
+        page: Any = self.paginate_queryset(events)
         return self.get_paginated_response(EventSerializer(page, many=True).data)
 
     @extend_schema(responses=shapes.ExplanationSerializer)

@@ -1,0 +1,33 @@
+"""Real PostgreSQL, Valkey and local clusters. The tests run the steps themselves, to choose their order."""
+
+import pytest
+
+from jcs_common.home import Home
+from jcs_project import defaults
+from tests.integration.harness import Api, Scheduler
+from tests.support.servers import running_servers
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings():
+    """pytest-django asks for this just before it creates the test database."""
+    with running_servers(Home.locate()):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _new_installation(transactional_db, settings, tmp_path):
+    settings.JCS_HOME = tmp_path / "home"
+    defaults.create_defaults()
+
+
+@pytest.fixture
+def api():
+    """An operator's."""
+    return Api.of("admin")
+
+
+@pytest.fixture
+def scheduler(api):
+    api.apply({"kind": "Cluster", "name": "local", "driver": "local", "capacity": {"cpu": 8}})
+    return Scheduler(api)

@@ -1,0 +1,133 @@
+import io
+import json
+import tarfile
+from pathlib import Path
+
+from django.contrib.auth.models import User
+from django.db.models.functions import Now
+from django.test import Client
+
+from accounts.tokens import issue_token
+from clusters import health
+from clusters.models import Cluster, Health
+from jobs.models import Attempt
+from jobs.states import FINAL, Phase
+from jobs.steps import clean, collect, launch, loop, place, poll, stage, sync
+from storage.models import Copy
+from tests.support.waiting import eventually
+
+
+class Api:
+    """The REST API as one user. Each call checks its status, and returns the JSON."""
+
+    def __init__(self, token):
+        self.http = Client(headers={"Authorization": f"Bearer {token}"}, SERVER_NAME="localhost")
+
+    @classmethod
+    def of(cls, username):
+        return cls(issue_token(User.objects.get_or_create(username=username)[0], "test")[1])
+
+    def call(self, method, path, body=b"", *, status=200, **options):
+        data = body if isinstance(body, bytes | str) else json.dumps(body)
+        response = self.http.generic(method, f"/api/v1/{path}", data, "application/json", **options)
+        assert response.status_code == status, response.content
+        return response.json() if response.content else None
+
+    def get(self, path, **options):
+        return self.call("GET", path, **options)
+
+    def post(self, path, body=b"", **options):
+        return self.call("POST", path, body, **options)
+
+    def apply(self, *definitions):
+        return self.post("apply/", list(definitions))
+
+    def submit(self, **task):
+        return self.post("tasks/", task, status=201)
+
+    def start(self, command, **fields):
+        """Submit one job, and return it."""
+        return self.job(self.submit(command=command, **fields)["jobs"][0])
+
+    def job(self, job):
+        return self.get(f"jobs/{job['id']}/")
+
+    def states(self, job):
+        """Every state that the job has had."""
+        return [event["data"]["state"] for event in self.get(f"jobs/{job['id']}/events/")["results"]]
+
+    def log(self, job, query=""):
+        return self.get(f"jobs/{job['id']}/logs/?{query}")["text"]
+
+    def push(self, name, folder: Path, status=201):
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.add(folder, ".")
+        return self.post(f"packages/{name}/versions/", archive.getvalue(), status=status)
+
+    def pull(self, reference, folder: Path):
+        name, _, number = reference.partition(":")
+        response = self.http.get(f"/api/v1/packages/{name}/versions/{number or 'latest'}/archive/")
+        with tarfile.open(fileobj=io.BytesIO(b"".join(response.streaming_content))) as tar:
+            tar.extraction_filter = lambda member, _: member
+            tar.extractall(folder)
+        return folder
+
+
+def cluster(name="local"):
+    return Cluster.objects.get(name=name)
+
+
+def skip_waits():
+    """Make due all that is backing off, but not what is leased or kept on purpose."""
+    Cluster.objects.update(retry_at=None)
+    waiting = Attempt.objects.filter(due_at__isnull=False, lease_token=None)
+    waiting.exclude(phase=Phase.CLEANING, failures=0).update(due_at=Now())
+    Copy.objects.filter(due_at__isnull=False, lease_token=None).update(due_at=Now())
+
+
+class Scheduler:
+    """Runs the steps as the workers would."""
+
+    def __init__(self, api):
+        self.api = api
+
+    def add_cluster(self, name, **fields):
+        self.api.apply({"kind": "Cluster", "name": name, "driver": "local", "capacity": {"cpu": 8}, **fields})
+        return cluster(name)
+
+    def tick(self):
+        skip_waits()
+        loop.job_loop()
+        for each in health.contactable().exclude(health=Health.HEALTHY):
+            sync.sync(each)
+        place.place()
+        for step in (stage.stage, launch.launch, poll.poll, collect.collect, clean.clean):
+            for each in health.contactable():
+                step(each)
+
+    def until(self, condition, explain=lambda: ""):
+        return eventually(lambda: self.tick() or condition(), explain=explain)
+
+    def reach(self, job, *states):
+        """The job, once it is in one of these states."""
+
+        def arrived():
+            current = self.api.job(job)
+            assert current["state"] in states or current["state"] not in FINAL, current
+            return current["state"] in states and current
+
+        return self.until(arrived, lambda: self.api.job(job))
+
+    def finish(self, job):
+        return self.reach(job, *FINAL)
+
+    def run(self, command, **fields):
+        return self.finish(self.api.start(command, **fields))
+
+    def run_task(self, **task):
+        return self.finish_task(self.api.submit(**task))
+
+    def finish_task(self, task):
+        """Its jobs by name, once all have ended."""
+        return {job["name"]: self.finish(job) for job in task["jobs"]}
