@@ -22,6 +22,9 @@ class Puppet:
             f"{first}\necho $$ >>{here}/starts\nwhile [ -d {here} ] && [ ! -e {here}/go ]; do sleep 0.05; done\n{then}"
         )
 
+    def in_own_shell(self, **parts):
+        return shlex.join(["sh", "-c", self.command(**parts)])
+
     def pids(self):
         starts = self.folder / "starts"
         return [int(pid) for pid in starts.read_text().split()] if starts.exists() else []

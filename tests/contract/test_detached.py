@@ -1,0 +1,83 @@
+"""What only drivers of detached processes have to get right."""
+
+import os
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+
+from clusters.drivers.base import Cause, Ref, Status
+from clusters.errors import OutcomeUnknown, Unavailable
+from tests.support.commands import is_alive
+
+
+def test_a_wrapper_that_is_terminated_reports_an_eviction(site, puppet):
+    ref = site.start(puppet.command())
+
+    puppet.await_start().parent().terminate()
+
+    assert site.finish(ref).cause == Cause.PREEMPTED
+    assert not puppet.is_running
+
+
+def test_a_command_whose_wrapper_was_killed_is_stopped_before_it_is_lost(site, puppet):
+    ref = site.start(puppet.command())
+
+    puppet.await_start().parent().kill()
+
+    assert site.finish(ref).cause == Cause.LOST
+    assert not puppet.is_running
+
+
+@pytest.mark.parametrize("differs", ["boot", "start"])
+def test_a_reused_process_id_is_lost_and_never_signalled(site, puppet, differs):
+    stranger = site.start(puppet.command())
+    puppet.await_start()
+    version, boot, pid, start = stranger.handle.split(":")
+    handle = f"{version}:another-boot:{pid}:{start}" if differs == "boot" else f"{version}:{boot}:{pid}:1"
+    ref = Ref(site.launch("true").key, handle)
+    os.symlink(handle, Path(site.driver.workdir.root, "claims", f"{ref.key}.0"))
+
+    site.driver.cancel([ref])
+
+    assert site.see(ref).cause == Cause.LOST
+    puppet.let_go()
+    assert site.finish(stranger).cause == Cause.EXITED
+
+
+def test_an_unmounted_workdir_is_an_outage_not_an_empty_cluster(site):
+    root = Path(site.driver.workdir.root)
+    launch = site.launch("true")
+    away = root.rename(root.with_name("away"))
+    root.mkdir()
+
+    for call in (
+        lambda: site.driver.poll([Ref(launch.key)]),
+        lambda: site.driver.submit([launch]),
+        lambda: site.driver.probe(may_create=False),
+    ):
+        with pytest.raises(Unavailable, match="Is its disk mounted"):
+            call()
+
+    shutil.rmtree(root)
+    away.rename(root)
+    assert site.see(Ref(launch.key)).status == Status.ABSENT
+
+
+def test_a_finished_attempt_leaves_no_timer_behind(site, puppet):
+    ref = site.start(puppet.command(), time_limit=86400)
+    wrapper = puppet.await_start().parent()
+    helpers = wrapper.children(recursive=True)
+
+    puppet.let_go()
+    site.finish(ref)
+
+    assert [each for each in helpers if is_alive(each.pid)] == []
+
+
+def test_a_script_that_hangs_is_ended_at_its_timeout(site, puppet):
+    with pytest.raises(OutcomeUnknown, match="No answer"):
+        site.driver.shell.run(puppet.command(), timeout=0.5)
+
+    assert not any(psutil.pid_exists(pid) for pid in puppet.pids())

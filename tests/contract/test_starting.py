@@ -1,0 +1,115 @@
+"""A key's command starts at most once, and gets what it was promised."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from clusters.drivers.base import Cause, Ref, Status
+
+AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "$(HOME)", "`id`", "a\nb", "\\", "*", "", "-n", "%j", "数据"]
+
+
+def test_a_probe_finds_a_node_with_cpus_and_memory(site):
+    assert site.nodes[0].cpu >= 1000
+    assert site.nodes[0].memory > 0
+
+
+@pytest.mark.parametrize("code", [0, 7, 127, 143, 255])
+def test_the_exit_code_is_reported(site, code):
+    seen = site.finish(site.start(f"exit {code}"))
+
+    assert (seen.cause, seen.exit_code) == (Cause.EXITED, code)
+    assert seen.started_ago >= seen.finished_ago >= 0
+
+
+def test_a_key_that_was_never_submitted_is_absent(site):
+    assert site.see(Ref(site.launch("true").key)).status == Status.ABSENT
+
+
+def test_the_key_alone_finds_a_running_attempt(site, puppet):
+    ref = site.start(puppet.command())
+    puppet.await_start()
+
+    seen = site.see(Ref(ref.key))
+
+    assert (seen.status, seen.handle) == (Status.RUNNING, ref.handle)
+
+
+def test_rival_submits_start_the_command_once_and_keep_its_log(site, puppet):
+    launch = site.launch(puppet.command(first="echo first"))
+
+    with ThreadPoolExecutor(6) as pool:
+        refs = list(pool.map(site.submit, [launch] * 6))
+    puppet.finish()
+
+    assert site.finish(refs[0]).exit_code == 0
+    assert puppet.starts == 1
+    assert site.log(refs[0]) == "first\n"
+
+
+def test_a_submit_that_arrives_after_clean_up_starts_nothing(site, puppet):
+    puppet.let_go()
+    launch = site.launch(puppet.command())
+    ref = site.submit(launch)
+    site.finish(ref)
+    assert site.driver.cleanup([ref]) == {}
+
+    site.finish(site.submit(launch))
+
+    assert puppet.starts == 1
+
+
+def test_many_are_submitted_and_polled_in_one_call(site):
+    launches = [site.launch(f"exit {code}") for code in range(8)]
+
+    answers = site.driver.submit(launches)
+
+    assert [site.finish(Ref(each.key, answers[each.key].handle)).exit_code for each in launches] == list(range(8))
+
+
+def test_a_list_is_the_exact_argv(site):
+    assert site.output_of(["printf", "<%s>", *AWKWARD]) == "".join(f"<{word}>" for word in AWKWARD)
+
+
+def test_variables_arrive_as_text(site):
+    env = {f"V{index}": value for index, value in enumerate(AWKWARD)}
+    command = "printf '<%s>' " + " ".join(f'"${name}"' for name in env)
+
+    assert site.output_of(command, env=env) == "".join(f"<{word}>" for word in AWKWARD)
+
+
+def test_the_largest_command_and_environment_are_carried(site):
+    command = "echo ${#BIG} #".ljust(64 << 10, "'")
+
+    assert site.output_of(command, env={"BIG": "'" * 65000}) == "65000\n"
+
+
+def test_the_servers_environment_does_not_reach_a_job(site, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgresql://jcs:hunter2@localhost/jcs")
+
+    variables = site.output_of("env")
+
+    assert "PATH=" in variables
+    assert not any(word in variables for word in ("hunter2", "JCS_HOME", "DJANGO_SETTINGS_MODULE"))
+
+
+def test_setups_run_in_order_in_the_commands_shell(site):
+    assert site.output_of("greet", setups=["name=site", 'greet() { echo "hello $name"; }']) == "hello site\n"
+
+
+def test_a_failing_setup_keeps_the_command_from_running(site):
+    ref = site.start("echo ran", setups=["sh -c 'exit 3'\necho went on"])
+
+    seen = site.finish(ref)
+
+    assert (seen.cause, seen.exit_code, site.log(ref)) == (Cause.SETUP_FAILED, 3, "")
+
+
+def test_a_missing_input_keeps_the_command_from_running(site, puppet):
+    seen = site.finish(site.start(puppet.command(), inputs=[site.driver.workdir.copy("0" * 64)]))
+
+    assert (seen.cause, puppet.starts) == (Cause.INPUT_MISSING, 0)
+
+
+def test_a_command_that_reads_its_input_does_not_hang(site):
+    assert site.output_of("cat; echo done") == "done\n"
