@@ -23,7 +23,7 @@ from jcs_common.schema import (
     limits_of,
 )
 from jobs.spec.environment import check_variable, input_variable
-from jobs.spec.params import render
+from jobs.spec.params import render, size_with_params
 from jobs.states import Priority
 
 MAX_RETRIES = 10_000
@@ -81,14 +81,14 @@ def _label_key(key: str, info: ValidationInfo) -> str:
 
 
 def _input(value: Any) -> Any:
-    if isinstance(value, str):
+    if isinstance(value, str) and value:
         if is_path(value):
             raise ValueError(f"{shown(value)} is a path. `jcs submit` uploads those; the API takes a package's name.")
         return normalise(value)
     for key in value if isinstance(value, dict) else ():
         if key != "job":
             raise FieldError(unknown("key", key, ["job"]), key, code="unknown_key")
-    if not isinstance(value, dict) or not isinstance(value.get("job"), str):
+    if not isinstance(value, dict) or not isinstance(value.get("job"), str) or not value["job"]:
         raise ValueError("An input is a package, like digits or digits:3, or another job's output: {job: train}.")
     return {"job": normalise(value["job"])}
 
@@ -154,19 +154,13 @@ class JobFields(ClusterOverrides):
 
 def _check_runnable(job: ClusterOverrides, info: ValidationInfo, *path: str) -> None:
     limits, command = limits_of(info), job.command or ""
-    words = [command] if isinstance(command, str) else command
     sizes = [
-        (
-            "command",
-            "command with its params",
-            limits.command_size,
-            [*words, *job.params, *job.params.values()],
-        ),
-        ("setup", "setup", limits.command_size, [job.setup or ""]),
-        ("env", "env", limits.env_size, [*job.env, *job.env.values()]),
+        ("command", "command with its params", limits.command_size, size_with_params(command, job.params)),
+        ("setup", "setup", limits.command_size, len((job.setup or "").encode())),
+        ("env", "env", limits.env_size, sum(len((name + value).encode()) for name, value in job.env.items())),
     ]
-    for field, noun, limit, texts in sizes:
-        if sum(len(text.encode()) for text in texts) > limit:
+    for field, noun, limit, size in sizes:
+        if size > limit:
             detail = f"The {noun} is larger than the limit of {describe_size(limit)}."
             raise FieldError(detail, *path, field, code="limit_exceeded")
     try:

@@ -1,0 +1,61 @@
+import pytest
+
+from jobs.spec.environment import check_variable, job_variables
+
+
+def variables(inputs=None, devices=None):
+    return job_variables(
+        task_id=1,
+        job_id=2,
+        attempt=3,
+        cluster="hpc",
+        inputs=inputs or {},
+        output="/out",
+        checkpoint="/kept",
+        devices=devices or {},
+    )
+
+
+def test_a_plain_job_learns_who_and_where_it_is_and_sees_no_gpu():
+    assert variables() == {
+        "JCS_TASK_ID": "1",
+        "JCS_JOB_ID": "2",
+        "JCS_ATTEMPT": "3",
+        "JCS_CLUSTER": "hpc",
+        "JCS_OUTPUT": "/out",
+        "SCH_DATA_OUT": "/out",
+        "JCS_CHECKPOINT": "/kept",
+        "JCS_NUM_NODES": "1",
+        "JCS_NODE_RANK": "0",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ({"inputs": {"base-model": "/m"}}, {"JCS_INPUT_BASE_MODEL": "/m"}),
+        ({"inputs": {"Dataset": "/d"}}, {"JCS_INPUT_DATASET": "/d", "SCH_DATA_IN": "/d"}),
+        ({"devices": {"gpu": ["1", "3"]}}, {"CUDA_VISIBLE_DEVICES": "1,3", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}),
+        ({"devices": {"npu": ["0"], "mlu": []}}, {"ASCEND_RT_VISIBLE_DEVICES": "0", "MLU_VISIBLE_DEVICES": ""}),
+    ],
+)
+def test_inputs_and_devices_add_their_variables(given, added):
+    assert variables(**given) == variables() | added
+
+
+@pytest.mark.parametrize("name", variables({"dataset": "/d"}, {"npu": [], "mlu": [], "dcu": [], "gcu": []}))
+def test_a_job_cannot_set_what_jcs_sets(name):
+    with pytest.raises(ValueError, match=f"JCS sets {name}|{name} is set by JCS"):
+        check_variable(name)
+
+
+@pytest.mark.parametrize("name", ["", "1A", "A B", "A=B", "A\n", "É", "UID"])
+def test_a_name_that_a_shell_cannot_export_is_refused(name):
+    with pytest.raises(ValueError, match=r"not a variable name|read-only in bash"):
+        check_variable(name)
+
+
+@pytest.mark.parametrize("name", ["PATH", "_x1", "http_proxy", "JCS_URL", "JCS_TOKEN"])
+def test_other_variables_are_the_jobs_to_set(name):
+    assert check_variable(name) == name
