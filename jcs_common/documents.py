@@ -21,6 +21,7 @@ VERBATIM_MAPPINGS = frozenset({"env", "params", "sweep", "labels"})
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _PLAIN_TAGS = frozenset({"str", "int", "float", "bool", "map", "seq"})
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_MAX_LOCATED_PATH = 256
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -167,7 +168,10 @@ def _load_yaml(text: str, limits: Limits) -> list[Document]:
         detail = f"Not valid YAML or JSON: {error.problem}.{_syntax_hint(source)} (line {line + 1})"
         raise Invalid(detail, code="parse_error") from None
     except yaml.YAMLError as error:
-        raise Invalid(f"Not valid YAML or JSON: {str(error).splitlines()[0]}.", code="parse_error") from None
+        bad = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = text.count("\n", 0, bad.start() if bad else 0)
+        detail = f"Not valid YAML or JSON: {str(error).splitlines()[0]}. (line {line + 1})"
+        raise Invalid(detail, code="parse_error") from None
 
 
 def _syntax_hint(line: str) -> str:
@@ -176,6 +180,8 @@ def _syntax_hint(line: str) -> str:
         return " Indent with spaces, not tabs."
     if indent.strip(" "):
         return " This line is indented with no-break spaces; use plain ones."
+    if re.search(r"[\[{].*\$\{", line):
+        return " Between brackets or braces, a value that contains '${' needs quotes."
     if line.count(": ") > 1:
         return " A value that contains ': ' needs quotes."
     return ""
@@ -243,7 +249,7 @@ class _YamlReader:
         depth = 0
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             item_path = (*path, str(len(items)))
-            self._lines[".".join(item_path)] = event.start_mark.line + 1
+            self._note_line(item_path, event.start_mark.line + 1)
             node = self._node(event, item_path)
             items.append(node.value)
             depth = max(depth, node.depth)
@@ -251,6 +257,7 @@ class _YamlReader:
 
     def _mapping(self, path: tuple[str, ...]) -> tuple[dict[str, Any], int]:
         own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
         merged: dict[str, Any] = {}
         depth = 0
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
@@ -259,8 +266,9 @@ class _YamlReader:
                 raise self._invalid("A key must be text. Quote a value that starts with '{' or '['.", event, path)
             key, line = str(key), event.start_mark.line + 1
             if key in own:
-                raise _repeated(key, path, f" (lines {self._line((*path, key))} and {line})")
-            self._lines[".".join((*path, key))] = line
+                raise _repeated(key, path, f" (lines {lines[key]} and {line})")
+            lines[key] = line
+            self._note_line((*path, key), line)
             node = self._node(next(self._events), (*path, key))
             if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
                 for source in node.value if isinstance(node.value, list) else [node.value]:
@@ -273,12 +281,15 @@ class _YamlReader:
                 depth = max(depth, node.depth)
         return merged | own, depth + 1
 
-    def _line(self, path: tuple[str, ...]) -> int | None:
-        return self._lines.get(".".join(path))
+    def _note_line(self, path: tuple[str, ...], line: int) -> None:
+        # A long key would be stored again for each thing under it; those take their holder's line.
+        if sum(map(len, path)) <= _MAX_LOCATED_PATH:
+            self._lines[".".join(path)] = line
 
     def _grow(self, size: int) -> None:
         self._size += size
-        check_size(self._size, self._limits, " once its aliases are expanded")
+        if self._anchors:
+            check_size(self._size, self._limits, " once its aliases are expanded")
 
     @staticmethod
     def _invalid(detail: str, event: Any, path: tuple[str, ...]) -> Invalid:
