@@ -1,5 +1,7 @@
 """Packages as tar streams, written and read without holding a file in memory."""
 
+import gzip
+import importlib
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +17,8 @@ END = bytes(2 * tarfile.BLOCKSIZE)
 _MAX_HEADER = 1 << 20
 _TYPES = {Kind.FOLDER: tarfile.DIRTYPE, Kind.LINK: tarfile.SYMTYPE}
 _EXTENDED_HEADERS = (b"x", b"g", b"X", b"L", b"K")
+# The module that reads each. Python can be built without the last two, so they are imported when needed.
+_COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"\xfd7zXZ\0": "lzma", **{b"BZh%d1AY&SY" % n: "bz2" for n in range(1, 10)}}
 
 
 class Readable(Protocol):
@@ -83,7 +87,7 @@ class _StrictInfo(tarfile.TarInfo):
             return super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             raise
-        except tarfile.HeaderError as error:
+        except (tarfile.HeaderError, ValueError) as error:
             raise _broken(error) from None
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
@@ -93,6 +97,42 @@ class _StrictInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+class _Peeked:
+    """A stream whose first bytes can be looked at, and are still read."""
+
+    def __init__(self, stream: Readable) -> None:
+        self._stream = stream
+        self.head = b""
+        while len(self.head) < 10 and (more := stream.read(10 - len(self.head))):
+            self.head += more
+
+    def read(self, size: int, /) -> bytes:
+        data, self.head = self.head[:size], self.head[size:]
+        return data + self._stream.read(size - len(data)) if size > len(data) else data
+
+
+class _Decompressed:
+    """Unlike tarfile's own, these readers verify checksums, follow joined streams and bound their memory."""
+
+    def __init__(self, stream: Readable, compression: str) -> None:
+        try:
+            module = importlib.import_module(compression)
+        except ImportError:
+            raise Invalid(f"This Python cannot read {compression}. Send the archive plain, or with gzip.") from None
+        self._stream: Readable = module.open(stream)
+        self._damage = (EOFError, gzip.BadGzipFile, zlib.error, getattr(module, "LZMAError", EOFError))
+
+    def read(self, size: int, /) -> bytes:
+        try:
+            return self._stream.read(size)
+        except self._damage as error:
+            raise _broken(error) from None
+        except OSError as error:
+            if type(error) is OSError and error.errno is None:  # bz2 has no error of its own.
+                raise _broken(error) from None
+            raise
+
+
 def _broken(cause: object) -> BrokenArchive:
     return BrokenArchive(f"The tar archive is cut short or damaged: {cause}.")
 
@@ -100,16 +140,21 @@ def _broken(cause: object) -> BrokenArchive:
 def read_archive(stream: Readable, keep: Callable[[Entry, Iterator[bytes]], str], max_files: int) -> Manifest:
     """Read a tar stream, plain or compressed. `keep` takes each file's content and returns its SHA-256."""
     builder = ManifestBuilder(max_files)
+    stream = peeked = _Peeked(stream)
+    if compression := next((name for magic, name in _COMPRESSIONS.items() if peeked.head.startswith(magic)), ""):
+        stream = _Decompressed(peeked, compression)
     try:
-        with tarfile.open(None, "r|*", cast(IO[bytes], stream), 1 << 16, tarinfo=_StrictInfo, encoding="utf-8") as tar:
+        with tarfile.open(None, "r|", cast(IO[bytes], stream), 1 << 16, tarinfo=_StrictInfo, encoding="utf-8") as tar:
             while info := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # It would grow with every file.
                 if path := clean_path(info.name):
                     builder.add(_entry(tar, info, path, builder, keep))
                 elif not info.isdir():
                     raise bad_entry(info.name, "has no name")
-    except (tarfile.TarError, zlib.error) as error:
+    except tarfile.TarError as error:
         raise _broken(error) from None
+    while compression and stream.read(CHUNK):  # The checksum comes after the archive's end.
+        pass
     return builder.finish()
 
 
@@ -131,5 +176,7 @@ def _entry(
         return replace(original, path=path)
     if not info.isreg():
         raise bad_entry(path, "is a device, a pipe or a socket")
+    if info.size < 0:
+        raise _broken("negative size")
     entry = Entry(path, Kind.EXECUTABLE if info.mode & 0o100 else Kind.FILE, info.size)
     return replace(entry, sha256=keep(entry, chunks_of(cast(Readable, tar.extractfile(info)))))
