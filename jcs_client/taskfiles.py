@@ -45,25 +45,38 @@ def to_json(data: object) -> bytes:
 
 def load(task: TaskSource, limits: Limits) -> tuple[documents.Document, Path]:
     """The task, and the folder that its paths are relative to."""
-    is_data = isinstance(task, Mapping)
-    content = to_json(dict(task)) if isinstance(task, Mapping) else read_file(task, limits)
+    if isinstance(task, Mapping):
+        content, base = to_json(dict(task)), Path()
+    else:
+        content, base = read_file(task, limits), Path(task).parent
     with local_errors():
-        return documents.load_one(content, limits), Path() if is_data else Path(str(task)).parent
+        document = documents.load_one(content, limits)
+    if isinstance(task, Mapping):
+        # As text, Path("./src") is `src`, which would name a package.
+        loaded = dict(_input_mappings(document.data))
+        for place, inputs in _input_mappings(dict(task)):
+            paths = {name: source for name, source in inputs.items() if isinstance(source, os.PathLike)}
+            loaded[place].update({str(name): _as_path_text(path) for name, path in paths.items()})
+    return document, base
 
 
 def path_inputs(task: Any, base: Path) -> Iterator[PathInput]:
-    """Anything malformed is passed over here, and refused by the server."""
+    for place, inputs in _input_mappings(task):
+        for name, source in inputs.items():
+            if isinstance(source, str) and is_path(source):
+                yield PathInput(inputs, name, _resolve(source, base), f"{place}.{name}")
+
+
+def _input_mappings(task: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each `inputs`, with its place. Anything malformed is passed over here, and refused by the server."""
     if not isinstance(task, dict):
         return
     jobs = task.get("jobs")
-    listed = {f"jobs.{index}.": job for index, job in enumerate(jobs)} if isinstance(jobs, list) else {}
+    listed = {f"jobs.{index}.": job for index, job in enumerate(jobs)} if isinstance(jobs, list | tuple) else {}
     for prefix, job in {"": task, **listed}.items():
         variants = {f"{prefix}per_cluster.{name}.": each for name, each in _mapping(job, "per_cluster").items()}
         for place, holder in {prefix: job, **variants}.items():
-            inputs = _mapping(holder, "inputs")
-            for name, source in inputs.items():
-                if isinstance(source, str) and is_path(source):
-                    yield PathInput(inputs, name, _resolve(source, base), f"{place}inputs.{name}")
+            yield f"{place}inputs", _mapping(holder, "inputs")
 
 
 def package_name(task: Mapping[str, Any], source: PathInput, limits: Limits) -> str:
@@ -74,6 +87,11 @@ def package_name(task: Mapping[str, Any], source: PathInput, limits: Limits) -> 
 def _mapping(holder: Any, key: str) -> dict[str, Any]:
     value = holder.get(key) if isinstance(holder, dict) else None
     return value if isinstance(value, dict) else {}
+
+
+def _as_path_text(path: os.PathLike[str]) -> str:
+    text = os.fspath(path)
+    return text if is_path(text) else f"./{text}"
 
 
 def _resolve(source: str, base: Path) -> Path:
