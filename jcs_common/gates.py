@@ -28,6 +28,8 @@ class Gate:
             finally:
                 with self._lock:
                     again = finished and key in self._asked_again
-                    self._asked_again.discard(key)
-                    if not again:
+                    # After a failure the word stays, for whoever finishes next.
+                    if again:
+                        self._asked_again.remove(key)
+                    else:
                         self._inside[key] -= 1

@@ -1,6 +1,7 @@
 """Whether a job fits on a cluster: now, later or never."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -69,10 +70,8 @@ def assess(demand: Demand, queue: QueueView, cluster: ClusterView, occupied: Occ
     if demand.time_limit and cluster.max_time_limit and demand.time_limit > cluster.max_time_limit:
         return verdict(Fit.NEVER, f"limits jobs to {format_duration(cluster.max_time_limit)}")
     wanted = demand.resources_on(cluster)
-    if cluster.nodes is not None:
-        lacks = [_shortfall(wanted, node) for node in cluster.nodes]
-        if all(lacks):
-            return verdict(Fit.NEVER, f"has {min(lacks, key=len)}" if lacks else "has no nodes")
+    if cluster.nodes is not None and all(_shortfall(wanted, node) for node in cluster.nodes):
+        return verdict(Fit.NEVER, f"has {_least_shortfall(wanted, cluster.nodes)}" if cluster.nodes else "has no nodes")
     if cluster.status != "online":
         return verdict(Fit.UNAVAILABLE, f"is {cluster.status}")
     if cluster.unreachable:
@@ -83,7 +82,7 @@ def assess(demand: Demand, queue: QueueView, cluster: ClusterView, occupied: Occ
     free = [occupied.free(cluster, node) for node in cluster.nodes]
     roomy = [node for node in free if not _shortfall(wanted, node)]
     if not roomy:
-        return verdict(Fit.FULL, f"has free {min((_shortfall(wanted, node) for node in free), key=len)}")
+        return verdict(Fit.FULL, f"has free {_least_shortfall(wanted, free)}")
     # The tightest node, so that whole nodes stay free for large jobs.
     node = min(roomy, key=lambda each: (len(each.devices), each.cpu, each.memory, each.name))
     load = _load(list(cluster.nodes), free)
@@ -97,13 +96,25 @@ def _matching(wanted: Resources, kind: str, node: Node) -> list[str]:
     return [device.id for device in node.devices if device.kind == kind and asked.accepts(device.type)]
 
 
+def _least_shortfall(wanted: Resources, nodes: Sequence[Node]) -> str:
+    """That of the node which comes nearest to fitting."""
+
+    def nearness(node: Node) -> float:
+        amounts = [(node.cpu, wanted.cpu), (node.memory, wanted.memory)]
+        amounts += [(len(_matching(wanted, kind, node)), asked.count) for kind, asked in wanted.accelerators.items()]
+        return sum(min(has / needs, 1) for has, needs in amounts if needs)
+
+    return _shortfall(wanted, max(nodes, key=nearness))
+
+
 def _shortfall(wanted: Resources, node: Node) -> str:
     """What the node has too little of; empty if the job fits."""
     lacks = []
     if node.cpu < wanted.cpu:
         lacks.append(f"{format_cpu(node.cpu)} of the {format_cpu(wanted.cpu)} cpu needed")
     if node.memory < wanted.memory:
-        lacks.append(f"{describe_size(node.memory)} of the {describe_size(wanted.memory)} memory needed")
+        has, needs = describe_size(node.memory), describe_size(wanted.memory)
+        lacks.append(f"{'just short' if has == needs else has} of the {needs} memory needed")
     for kind, asked in wanted.accelerators.items():
         if (count := len(_matching(wanted, kind, node))) < asked.count:
             name = f"{' or '.join(asked.types)} {kind}".lstrip()

@@ -1,0 +1,256 @@
+import json
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clusters.resources import Device, Node
+from jobs.placement.fit import Occupied
+from jobs.placement.planner import Wait, decide, plan, why_never
+from jobs.placement.snapshot import ClusterView, Demand, Grant, Line, QueueView, Snapshot
+from tests.unit.helpers import repeatable
+
+GIB = 2**30
+QUEUE = QueueView("default")
+ANY = Demand()
+
+
+def node(name="n", cpu=4, memory=8 * GIB, gpus=()):
+    return Node(name, cpu * 1000, memory, tuple(Device("gpu", str(n), model) for n, model in enumerate(gpus)))
+
+
+def cluster(name, *nodes, **fields):
+    return ClusterView(name, nodes or [node()], **fields)
+
+
+def using(name, cpu=0, memory=0, gpus=()):
+    return Grant(name, "n", cpu * 1000, memory, {"gpu": gpus})
+
+
+def line(jobs, demand=ANY):
+    return Line(demand.shape(1), QUEUE, demand, jobs)
+
+
+def decision(clusters, demand=ANY, grants=(), queue=QUEUE):
+    snapshot = Snapshot(clusters, grants)
+    return decide(demand, queue, snapshot, Occupied(snapshot))
+
+
+def outcome(*args, **kwargs):
+    return decision(*args, **kwargs).outcome
+
+
+@pytest.mark.parametrize(
+    ("grants", "chosen"),
+    [
+        ([], "big"),
+        ([using("big", cpu=1)], "small"),
+        ([using("big", cpu=3), using("small", cpu=1)], "big"),
+        ([using("big", memory=6 * GIB), using("small", cpu=2)], "small"),
+        ([using("big", gpus=["0"]), using("small", cpu=1)], "small"),
+    ],
+)
+def test_the_cluster_whose_busiest_resource_is_least_used_wins(grants, chosen):
+    clusters = [cluster("small"), cluster("big", node(cpu=16, gpus=["T4", "T4"]))]
+
+    assert outcome(clusters, grants=grants).cluster == chosen
+
+
+def test_one_pass_spreads_jobs_over_equal_clusters():
+    placed = plan(Snapshot([cluster("a"), cluster("b")]), [line([(0, job) for job in range(4)])], 100).placed
+
+    assert [grant.cluster for grant in placed.values()] == ["a", "b", "a", "b"]
+
+
+@pytest.mark.parametrize(("cpus", "limit", "order"), [(9, 9, [4, 5, 2, 3, 1]), (3, 9, [4, 5, 2]), (9, 2, [4, 5])])
+def test_jobs_go_by_priority_then_age_across_shapes(cpus, limit, order):
+    lines = [line([(100, 5), (0, 2), (-100, 1)]), line([(100, 4), (0, 3)], Demand(time_limit=60))]
+
+    assert list(plan(Snapshot([cluster("a", node(cpu=cpus))]), lines, limit).placed) == order
+
+
+def test_a_job_that_must_wait_does_not_hold_back_one_that_fits():
+    large = line([(100, 1)], Demand({"cpu": "4"}))
+    result = plan(Snapshot([cluster("a")], [using("a", cpu=1)]), [large, line([(0, 2)])], 100)
+
+    assert list(result.placed) == [2]
+    assert result.waits == {large.shape: Wait("no_capacity", "Waiting for room on a.")}
+
+
+def test_a_small_job_leaves_the_large_and_the_gpu_nodes_free():
+    nodes = [node("gpu", cpu=2, gpus=["T4"]), node("large", cpu=64), node("small")]
+
+    assert outcome([cluster("a", *nodes)]).node == "small"
+
+
+def test_only_free_devices_of_an_accepted_type_are_granted():
+    clusters = [cluster("a", node(gpus=["T4", "A100", "NVIDIA H100", "A100", "A100"]))]
+
+    assert outcome(clusters, Demand({"gpu": "a100,h100:2"}), [using("a", gpus=["1"])]).devices == {"gpu": ["2", "3"]}
+
+
+@pytest.mark.parametrize(("machines", "granted"), [(("m", "m"), "1"), (("m", "other"), "0"), (("", ""), "0")])
+def test_clusters_on_one_machine_share_its_devices(machines, granted):
+    clusters = [cluster(name, node(gpus=["T4", "T4"]), machine=m) for name, m in zip("ab", machines, strict=True)]
+    demand = Demand({"gpu": "1"}, clusters=["b"])
+
+    assert outcome(clusters, demand, [using("a", cpu=4, gpus=["0"])]).devices == {"gpu": [granted]}
+
+
+@pytest.mark.parametrize(
+    ("demand", "cpu", "gpus"),
+    [
+        (ANY, 2000, {"gpu": ["0"]}),
+        (Demand({"cpu": "3", "gpu": "0"}), 3000, {}),
+        (Demand({"cpu": "3"}, {"a": {"cpu": "4"}, "b": {"gpu": "8"}}), 4000, {"gpu": ["0"]}),
+    ],
+)
+def test_resources_come_from_the_override_then_the_job_then_the_cluster(demand, cpu, gpus):
+    clusters = [cluster("a", node(gpus=["T4"]), default_resources={"cpu": "2", "memory": "1Gi", "gpu": "1"})]
+
+    assert outcome(clusters, demand) == Grant("a", "n", cpu, GIB, gpus)
+
+
+@pytest.mark.parametrize(
+    ("view", "queue", "wait"),
+    [
+        (cluster("a"), QueueView("q", paused=True), Wait("queue_paused", "The queue q is paused.")),
+        (cluster("a", status="draining"), QUEUE, Wait("no_cluster", "No cluster can take it: a is draining.")),
+        (
+            cluster("a", unreachable=True),
+            QUEUE,
+            Wait("cluster_unreachable", "No cluster can take it: a is unreachable."),
+        ),
+        (ClusterView("a", None), QUEUE, Wait("no_cluster", "No cluster can take it: a has not been probed yet.")),
+    ],
+)
+def test_a_passing_obstacle_is_a_reason_to_wait_not_to_refuse(view, queue, wait):
+    assert outcome([view], queue=queue) == wait
+    assert why_never(ANY, queue, Snapshot([view])) is None
+
+
+def test_each_cluster_gets_a_verdict():
+    clusters = [*map(cluster, "abcd"), cluster("e", node(cpu=1))]
+    demand = Demand({"cpu": "2"}, clusters=["a", "b", "c", "e"])
+
+    verdicts = decision(clusters, demand, [using("b", cpu=1), using("c", cpu=3)]).verdicts
+
+    assert [(verdict.fit, verdict.detail) for verdict in verdicts] == [
+        ("chosen", "has room, at 0% load"),
+        ("fits", "has room, at 25% load"),
+        ("full", "has free 1 of the 2 cpu needed"),
+        ("excluded", "is not among the job's clusters"),
+        ("never", "has 1 of the 2 cpu needed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("view", "demand", "why"),
+    [
+        (cluster("a"), Demand({"cpu": "4.5"}), "a has 4 of the 4.5 cpu needed"),
+        (cluster("a"), Demand({"memory": "9Gi"}), "a has 8 GiB of the 9 GiB memory needed"),
+        (
+            cluster("a", node(memory=8 * GIB - 2**20)),
+            Demand({"memory": "8Gi"}),
+            "a has just short of the 8 GiB memory needed",
+        ),
+        (cluster("a", node(gpus=["T4"])), Demand({"gpu": "A100:1"}), "a has 0 of the 1 A100 gpu needed (it has T4)"),
+        (cluster("a", node(gpus=["T4"])), Demand({"npu": "1"}), "a has 0 of the 1 npu needed"),
+        (cluster("a", node("x", cpu=8), node("y", cpu=64)), Demand({"cpu": "70"}), "a has 64 of the 70 cpu needed"),
+        (cluster("a", max_time_limit=3600), Demand(time_limit=3601), "a limits jobs to 1h"),
+        (ClusterView("a", []), ANY, "a has no nodes"),
+        (cluster("closed"), ANY, "closed is not open to the queue q"),
+        (cluster("a"), Demand(clusters=["deleted"]), "it has no candidates"),
+    ],
+)
+def test_a_job_that_can_never_fit_is_told_why(view, demand, why):
+    queue = QueueView("q", frozenset({"a"}))
+
+    assert why_never(demand, queue, Snapshot([view])) == f"No cluster could ever run this job: {why}."
+
+
+def test_a_job_that_fits_exactly_once_the_cluster_is_empty_is_not_refused():
+    snapshot = Snapshot([cluster("a", max_time_limit=60), cluster("b", node(cpu=1))], [using("a", cpu=4)])
+
+    assert why_never(Demand({"cpu": "4", "memory": "8Gi"}, time_limit=60), QUEUE, snapshot) is None
+
+
+def test_a_message_names_only_a_few_clusters():
+    wait = outcome([*map(cluster, "abcdefg")], grants=[using(name, cpu=4) for name in "abcdefg"])
+
+    assert wait.message == "Waiting for room on a, b, c, d, e and 2 more."
+
+
+def test_a_retry_goes_to_its_checkpoint_and_waits_for_room_there():
+    clusters, demand = [cluster("a"), cluster("b")], Demand(prefer="b")
+
+    assert outcome(clusters, demand, [using("b", cpu=3)]).cluster == "b"
+    assert outcome(clusters, demand, [using("b", cpu=4)]) == Wait(
+        "no_capacity", "Waiting for room on b, which holds its checkpoint."
+    )
+
+
+@pytest.mark.parametrize("preferred", [cluster("b", status="draining"), cluster("b", unreachable=True), cluster("c")])
+def test_a_retry_does_not_wait_for_a_checkpoint_that_is_out_of_reach(preferred):
+    assert outcome([cluster("a"), preferred], Demand(prefer="b")).cluster == "a"
+
+
+@pytest.mark.parametrize(("busy", "chosen"), [(3, "b"), (4, "a")])
+def test_a_cluster_is_avoided_only_while_another_has_room(busy, chosen):
+    assert outcome([cluster("a"), cluster("b")], Demand(avoid=["a"]), [using("b", cpu=busy)]).cluster == chosen
+
+
+def test_a_shape_survives_storage_and_tells_demands_and_queues_apart():
+    demand = Demand({"cpu": "1", "gpu": "1"}, avoid=("a",))
+    stored = Demand(**json.loads(json.dumps(replace(demand, resources={"gpu": "1", "cpu": "1"}).to_json())))
+
+    assert stored.shape(1) == demand.shape(1)
+    assert len({demand.shape(1), demand.shape(2), replace(demand, prefer="a").shape(1)}) == 3
+
+
+_nodes = st.lists(
+    st.tuples(st.integers(1, 8), st.integers(0, 8), st.lists(st.sampled_from(["T4", "A100"]), max_size=4)),
+    min_size=1,
+    max_size=2,
+).map(lambda rows: [node(f"n{n}", cpu, gib * GIB, gpus) for n, (cpu, gib, gpus) in enumerate(rows)])
+_clusters = st.lists(st.tuples(_nodes, st.sampled_from(["", "m"])), min_size=1, max_size=3).map(
+    lambda rows: [ClusterView(f"c{n}", nodes, machine=machine) for n, (nodes, machine) in enumerate(rows)]
+)
+_resources = st.fixed_dictionaries(
+    {
+        "cpu": st.sampled_from(["0.1", "1", "3"]),
+        "memory": st.sampled_from(["0B", "1Gi", "3Gi"]),
+        "gpu": st.sampled_from(["0", "1", "2", "A100:1"]),
+    }
+)
+
+
+@repeatable
+@given(_clusters, st.lists(st.lists(_resources, min_size=1, max_size=8), min_size=1, max_size=2))
+def test_capacity_is_never_exceeded_no_device_is_granted_twice_and_no_room_is_wasted(clusters, passes):
+    views, grants = {view.name: view for view in clusters}, []
+    for asked in passes:
+        demands = [Demand(resources) for resources in asked]
+        lines = [line([(0, job)], demand) for job, demand in enumerate(demands)]
+        placed = plan(Snapshot(clusters, grants), lines, 100).placed
+        grants = [*grants, *placed.values()]
+        for job, demand in enumerate(demands):
+            if grant := placed.get(job):
+                wanted = demand.resources_on(views[grant.cluster])
+                assert (grant.cpu, grant.memory) == (wanted.cpu, wanted.memory)
+                assert len(grant.devices.get("gpu", [])) == int(demand.resources["gpu"][-1])
+            else:
+                assert outcome(clusters, demand, grants).reason in ("no_capacity", "no_cluster")
+
+    devices = Counter()
+    for view in clusters:
+        for each in view.nodes:
+            here = [grant for grant in grants if (grant.cluster, grant.node) == (view.name, each.name)]
+            ids = [device for grant in here for device in grant.devices.get("gpu", [])]
+            assert sum(grant.cpu for grant in here) <= each.cpu
+            assert sum(grant.memory for grant in here) <= each.memory
+            assert set(ids) <= {device.id for device in each.devices}
+            devices.update((view.machine or view.name, each.name, device) for device in ids)
+    assert set(devices.values()) <= {1}
