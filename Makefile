@@ -3,7 +3,7 @@ PORT ?= 8700
 BIN := .venv/bin
 # The demo's jobs find scikit-learn through this PATH, which a local cluster passes on.
 ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint requirements-dev.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 # The checks load Django's settings, which would otherwise create the default home.
 SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
@@ -18,7 +18,7 @@ up: .venv/.demo-installed
 	@$(ACTIVE) $(BIN)/jcs up --home "$(DEMO_HOME)" --port $(PORT)
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .
@@ -32,6 +32,7 @@ test-install: .venv/.dev-installed
 
 bench: .venv/.dev-installed
 	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.recovery
 
 requirements: .venv/.dev-installed
 	$(COMPILE) --all-extras --output-file requirements-dev.txt

@@ -80,6 +80,7 @@ def _record(cluster: Cluster, **observed: Any) -> None:
     for name, value in observed.items():
         setattr(cluster, name, value)
     if before != cluster.health:
-        logger.info("Cluster %s is %s. %s", cluster, cluster.health, cluster.message)
+        if Health.UNREACHABLE in (before, cluster.health):
+            logger.warning("Cluster %s is %s. %s", cluster, cluster.health, cluster.message)
         data = {"cluster": cluster.name, "health": cluster.health, "message": cluster.message}
         Event.objects.create(type=f"cluster.{cluster.health}", timestamp=Now(), subject=subject_of(cluster), data=data)

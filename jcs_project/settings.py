@@ -165,7 +165,7 @@ LOGGING = {
         }
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": setting("JCS_LOG_LEVEL", str.upper, "INFO")},
+    "root": {"handlers": ["stderr"], "level": setting("JCS_LOG_LEVEL", environment.log_level, "INFO")},
     "loggers": {
         "celery": {"level": "WARNING"},
         "kombu": {"level": "ERROR"},

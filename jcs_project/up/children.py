@@ -71,6 +71,10 @@ class Child:
             )
         self._started_at = time.monotonic()
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def exit_status(self) -> int | None:
         return self._process.poll() if self._process else None
 

@@ -8,10 +8,10 @@ from jcs_project.up.children import stop_all
 from tests.support.waiting import eventually
 
 
-def _answer(home):
+def _answer(home, port):
     config = postgres.django_config(home)
     try:
-        psycopg.connect(host=config["HOST"], dbname=config["NAME"], user=config["USER"]).close()
+        psycopg.connect(host=config["HOST"], port=port or config["PORT"], dbname="jcs", user="jcs").close()
         with redis.Redis.from_url(valkey.url(home)) as broker:
             return broker.ping()
     except (psycopg.OperationalError, redis.ConnectionError):
@@ -19,16 +19,19 @@ def _answer(home):
 
 
 @contextmanager
-def running_servers(home, postgres_options=(), valkey_options=()):
-    """PostgreSQL and Valkey, with no JCS on them."""
+def running_servers(home, database_port=None, broker_port=None):
+    """PostgreSQL and Valkey with no JCS on them; on loopback too, if given ports."""
     home.create()
     database, broker = postgres.server(home), valkey.server(home)
-    database.command = [*database.command, "--fsync=off", *postgres_options]
-    broker.command = [*broker.command, *valkey_options]
+    database.command = [*database.command, "--fsync=off"]
+    if database_port:
+        database.command += ["--listen_addresses=127.0.0.1", f"--port={database_port}"]
+    if broker_port:
+        broker.command = [*broker.command, "--bind", "127.0.0.1", "--port", str(broker_port)]
     try:
         database.start()
         broker.start()
-        eventually(lambda: _answer(home))
+        eventually(lambda: _answer(home, database_port))
         yield database, broker
     finally:
         stop_all([database, broker], 30)

@@ -1,0 +1,127 @@
+"""A real `jcs up`, for tests and benchmarks."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import requests
+
+from jcs_client import Client
+from tests.support.commands import is_alive
+from tests.support.waiting import eventually
+
+JCS = Path(sys.executable).with_name("jcs")
+# What tells each of the supervisor's children apart in `ps`.
+_MARKS = {"database": "postgres -D", "broker": "-server", "web": "granian", "worker": " worker ", "beat": " beat"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def user_environment(folder: Path):
+    """This process's, without anything that points at another JCS."""
+    ours = ("JCS_", "DJANGO_", "DATABASE_URL", "REDIS_URL", "PYTHONPATH")
+    kept = {
+        name: value for name, value in os.environ.items() if name == "JCS_SERVERS_PATH" or not name.startswith(ours)
+    }
+    return kept | {"XDG_CONFIG_HOME": str(folder / "config")}
+
+
+class System:
+    def __init__(self, folder: Path, home="home", program=JCS, **settings):
+        self.folder, self.home, self.program, self.port = folder, folder / home, program, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = user_environment(folder) | {"JCS_HOME": str(self.home)} | settings
+        self.http = requests.Session()
+        self.http.trust_env = False
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        print(self.output)  # pytest shows it for a test that failed.
+
+    @property
+    def output(self):
+        return (self.folder / "up.log").read_text()
+
+    def start(self):
+        file = self.home / "client.json"
+        file.unlink(missing_ok=True)
+        with (self.folder / "up.log").open("a") as log:
+            command = [self.program, "up", "--port", str(self.port)]
+            self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+        eventually(lambda: file.exists() or self.process.poll() is not None, timeout=150, explain=lambda: self.output)
+        assert file.exists(), self.output
+        self.client = Client(**json.loads(file.read_text()))
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def children(self, role):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if _MARKS[role] in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
+    def kill(self, role):
+        """kill -9, once they are there to be killed."""
+        victims = eventually(lambda: self.children(role))
+        _kill_all(victims)
+        return victims
+
+    def kill_everything(self):
+        """kill -9 the supervisor and all of its processes. Jobs are not among them."""
+        supervisor = psutil.Process(self.process.pid)
+        servers = [each for role in ("database", "web") for child in self.children(role) for each in child.children()]
+        _kill_all([supervisor, *supervisor.children(), *servers])
+        self.process.wait()
+
+    def get(self, path):
+        return self.http.get(self.url + path, timeout=30)
+
+    def is_ready(self):
+        with suppress(requests.ConnectionError):
+            return self.get("/readyz").ok
+        return False
+
+    def jcs(self, *arguments, code=0, env=None, **options):
+        """Run the command line, and check its exit code."""
+        options.setdefault("cwd", self.folder)
+        command = [self.program, *map(str, arguments)]
+        done = subprocess.run(
+            command, env=self.env | (env or {}), capture_output=True, text=True, timeout=90, **options
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def reach(self, job, *states):
+        return eventually(
+            lambda: (current := self.client.job(job))["state"] in states and current,
+            explain=lambda: self.client.job(job),
+        )
+
+
+def _kill_all(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    eventually(lambda: not any(is_alive(process.pid) for process in processes))
