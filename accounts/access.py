@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from accounts.models import DEFAULT_PROJECT, Project, Role
 from jcs_common.definitions import by_name
-from jcs_common.errors import Forbidden
+from jcs_common.errors import Forbidden, Invalid
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,15 @@ class Caller:
     def project(self, name: str | None) -> Project:
         if not name and self.default_project and self.user.is_superuser:
             return self.default_project
-        return by_name(self.projects(), name or self.default_project_name(), "project")
+        try:
+            return by_name(self.projects(), name or self.default_project_name(), "project")
+        except Invalid:
+            if name:
+                raise
+        # The caller named none, so "unknown project" would puzzle.
+        names = ", ".join(self.projects().order_by("name").values_list("name", flat=True)[:10])
+        detail = f"Name a project: {names}." if names else f"{self.user} is not a member of any project."
+        raise Invalid(detail, code="unknown_project", attr="project")
 
     def default_project_name(self) -> str:
         """The token's project, else the user's only one, else `default`."""

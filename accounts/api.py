@@ -2,11 +2,11 @@ from typing import Any
 
 from django.conf import settings
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import authentication, mixins, serializers, viewsets
+from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.authentication import BearerAuthentication, caller_of
+from accounts.authentication import BearerAuthentication, PasswordAuthentication, caller_of
 from accounts.definitions import ProjectDefinition
 from accounts.models import Project, Token
 from accounts.tokens import issue_token, revoke_token
@@ -52,10 +52,12 @@ class NewTokenSerializer(TokenSerializer):
     token = serializers.CharField(help_text="Shown only this once.")
 
 
-class TokenViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet[Token]):
+class TokenViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet[Token]
+):
     """A user's own tokens; operators see everyone's. A password may stand in for a token here, to get the first."""
 
-    authentication_classes = [BearerAuthentication, authentication.BasicAuthentication]
+    authentication_classes = [BearerAuthentication, PasswordAuthentication]
     queryset = Token.objects.select_related("user", "project")
     serializer_class = TokenSerializer
 

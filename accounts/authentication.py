@@ -1,6 +1,7 @@
 from typing import Any, cast
 
 from django.contrib.auth.models import User
+from drf_spectacular.authentication import BasicScheme
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions
 from rest_framework.request import Request
@@ -18,12 +19,29 @@ class BearerAuthentication(authentication.BaseAuthentication):
         token = find_token(secret.strip())
         if token is None:
             raise exceptions.AuthenticationFailed("The token is unknown or has been revoked.")
-        if "JCS-Act-As" in request.headers:
-            raise exceptions.PermissionDenied("JCS-Act-As is not supported by this version of JCS.", "not_supported")
+        _refuse_acting_as(request)
         return token.user, token
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
+
+
+class PasswordAuthentication(authentication.BasicAuthentication):
+    def authenticate_credentials(self, userid: str, password: str, request: Any = None) -> tuple[Any, None]:
+        if "\0" in userid:  # PostgreSQL cannot look it up.
+            raise exceptions.AuthenticationFailed("Invalid username/password.")
+        user, _ = super().authenticate_credentials(userid, password, request)
+        _refuse_acting_as(request)
+        return user, None
+
+
+def _refuse_acting_as(request: Request) -> None:
+    if "JCS-Act-As" in request.headers:
+        raise exceptions.PermissionDenied("JCS-Act-As is not supported by this version of JCS.", "not_supported")
+
+
+class PasswordScheme(BasicScheme):
+    target_class = PasswordAuthentication  # type: ignore[assignment]
 
 
 class BearerScheme(OpenApiAuthenticationExtension):

@@ -84,9 +84,9 @@ class Definition(ABC, Generic[Row, Spec]):
         try:
             with transaction.atomic():
                 lock_until_commit("definitions")
-                row = self.model._default_manager.select_for_update().get(pk=row.pk)
-                self.check_unused(row)
-                row.delete()
+                if locked := self.model._default_manager.select_for_update().filter(pk=row.pk).first():
+                    self.check_unused(locked)
+                    locked.delete()
         except models.ProtectedError as error:
             users = sorted({str(user._meta.verbose_name_plural) for user in error.protected_objects})
             raise Conflict(f"{row} cannot be deleted: it has {' and '.join(users)}.", code="in_use") from None

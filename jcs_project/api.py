@@ -59,6 +59,11 @@ class ApplyView(APIView):
 
 
 @csrf_exempt
+def reserved_route(request: HttpRequest, name: str) -> JsonResponse:
+    return refusal_response(NotFound(f"{name}/ is not supported by this version of JCS.", code="not_supported"))
+
+
+@csrf_exempt
 def no_such_route(request: HttpRequest) -> JsonResponse:
     hint = "/api/v1/docs/ lists them." if request.path.endswith("/") else "Routes end with a slash."
     return refusal_response(NotFound(f"There is no such route. {hint}"))

@@ -32,6 +32,7 @@ v1 = [
         name="schema",
     ),
     path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
+    re_path("^(?P<name>events|flavours|images|secrets|services|usage|webhooks)/", api.reserved_route),
 ]
 
 urlpatterns = [

@@ -17,7 +17,7 @@ from jcs_common import archives
 from jcs_common.definitions import by_name
 from jcs_common.errors import Invalid
 from jcs_common.names import check_name
-from jcs_common.web.bodies import body_stream
+from jcs_common.web.bodies import body_stream, check_query
 from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
 from storage import packages
 from storage.definitions import StoreDefinition
@@ -116,6 +116,7 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
     )
     def create(self, request: Request, name: str) -> Response:
         """Push a folder as a tar archive, plain or compressed. The same content again answers 200, not 201."""
+        check_query(request, "project", "store", "digest")
         caller, project = caller_of(request), project_of(request)
         caller.require_member(project)
         try:

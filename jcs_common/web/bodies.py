@@ -1,4 +1,4 @@
-"""Request bodies, read within the limits."""
+"""What a request carries, read within the limits."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from rest_framework.request import Request
 
 from jcs_common import documents
 from jcs_common.archives import Readable
+from jcs_common.errors import Invalid, unknown
 
 
 class JsonBody(BaseParser):
@@ -26,6 +27,13 @@ class IgnoreAccept(DefaultContentNegotiation):
 
     def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
         return renderers[0], renderers[0].media_type
+
+
+def check_query(request: Request, *known: str) -> None:
+    """For requests that store something: ignoring a misspelt `dry_run` would run the task."""
+    for name in request.query_params:
+        if name not in known:
+            raise Invalid(unknown("query parameter", name, known), code="unknown_key", attr=name[:200])
 
 
 def body_stream(request: Request) -> Readable:

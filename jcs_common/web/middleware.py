@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from jcs_common.database import DATABASE_DOWN
@@ -18,6 +19,11 @@ class RefusalMiddleware:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
+        try:
+            request.get_host()
+        except DisallowedHost:
+            detail = "JCS does not answer to this host name. An operator can add it to JCS_ALLOWED_HOSTS."
+            return refusal_response(Invalid(detail, code="unknown_host"))
         # PostgreSQL cannot compare text that holds a NUL, so no lookup may see one.
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
             return refusal_response(Invalid("The URL contains a NUL character."))

@@ -1,4 +1,13 @@
-from rest_framework import pagination
+from typing import Any
+
+from rest_framework import exceptions, pagination
+from rest_framework.request import Request
+
+from jcs_common.errors import Invalid
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdecimal() and len(text) < 19
 
 
 class NewestFirst(pagination.CursorPagination):
@@ -6,6 +15,28 @@ class NewestFirst(pagination.CursorPagination):
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+
+    def get_page_size(self, request: Request) -> int | None:
+        asked = request.query_params.get("page_size")
+        if asked and not (_is_number(asked) and int(asked)):
+            raise Invalid(f"Expected a number from 1 to {self.max_page_size:,}.", attr="page_size")
+        return super().get_page_size(request)
+
+    def decode_cursor(self, request: Request) -> pagination.Cursor | None:
+        refusal = Invalid("This is not a cursor. Take it from `next` or `previous`.", attr="cursor")
+        try:
+            cursor = super().decode_cursor(request)
+        except exceptions.NotFound:
+            raise refusal from None
+        if cursor and cursor.position is not None and not _is_number(str(cursor.position)):
+            raise refusal
+        return cursor
+
+    def get_paginated_response_schema(self, schema: Any) -> Any:
+        # DRF writes `nullable`, which OpenAPI 3.1 no longer has.
+        link = {"type": ["string", "null"], "format": "uri"}
+        properties = {"next": link, "previous": link, "results": schema}
+        return {"type": "object", "required": list(properties), "properties": properties}
 
 
 class OldestFirst(NewestFirst):

@@ -2,6 +2,7 @@ from typing import Any
 
 import django_filters as filters
 from django.db.models import QuerySet
+from django.http import QueryDict
 
 from jcs_common.errors import Invalid, shown
 from jcs_common.names import normalise
@@ -15,7 +16,18 @@ class NameFilter(filters.CharFilter):
         return super().filter(rows, value and normalise(value))
 
 
-class TaskFilter(filters.FilterSet):
+class BlankMeansAny(filters.FilterSet):
+    """`?state=` filters nothing, as a form with an empty field would send it."""
+
+    def __init__(self, data: QueryDict | None = None, *args: Any, **kwargs: Any) -> None:
+        given = QueryDict(mutable=True)
+        for name, values in data.lists() if data else ():
+            if any(values):
+                given.setlist(name, [value for value in values if value])
+        super().__init__(given, *args, **kwargs)
+
+
+class TaskFilter(BlankMeansAny):
     name = NameFilter()
     state = filters.MultipleChoiceFilter(choices=choices(TaskState), distinct=False)
     user = filters.CharFilter("user__username")
@@ -31,7 +43,7 @@ class TaskFilter(filters.FilterSet):
         return tasks
 
 
-class JobFilter(filters.FilterSet):
+class JobFilter(BlankMeansAny):
     task = filters.NumberFilter("task_id", min_value=1, max_value=1 << 62, decimal_places=0)
     name = NameFilter()
     state = filters.MultipleChoiceFilter(choices=choices(JobState), distinct=False)

@@ -17,7 +17,7 @@ from events.api import EventSerializer
 from events.models import Event, subject_of
 from jcs_common.definitions import by_name
 from jcs_common.errors import Invalid, NotFound
-from jcs_common.web.bodies import read_document
+from jcs_common.web.bodies import check_query, read_document
 from jcs_common.web.definitions import DefinitionViewSet
 from jcs_common.web.pagination import OldestFirst
 from jobs.api import serializers as shapes
@@ -96,6 +96,7 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     )
     def create(self, request: Request) -> Response:
         """Submit a task, as JSON or YAML."""
+        check_query(request, "project", "dry_run")
         caller, project = caller_of(request), request.query_params.get("project")
         document = read_document(request)
         with document.locating():

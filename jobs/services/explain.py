@@ -39,7 +39,9 @@ def _after_placing(verdict: Verdict, job: Job) -> Verdict:
 def dry_run(checked: CheckedTask) -> Iterator[dict[str, Any]]:
     """Where each job would go now. Those that wait for others are judged as if they could start."""
     snapshot = snapshots.current_snapshot(checked.clusters.values())
-    occupied, queue = Occupied(snapshot), checked.queue.view()
+    queue = checked.queue.view()
+    # A job that waits is not judged against those of its task that start now, since it may run after them.
+    by_others, occupied = Occupied(snapshot), Occupied(snapshot)
     present = {
         (name, version_id)
         for name, cluster in checked.clusters.items()
@@ -48,7 +50,7 @@ def dry_run(checked: CheckedTask) -> Iterator[dict[str, Any]]:
         .values_list("version", flat=True)
     }
     for job in checked.jobs:
-        decision = decide(checked.demands[job.name], queue, snapshot, occupied)
+        decision = decide(checked.demands[job.name], queue, snapshot, by_others if job.needs else occupied)
         answer: dict[str, Any] = {"name": job.name, "cluster": None, "reason": "", "message": "", "copies": []}
         if isinstance(outcome := decision.outcome, Wait):
             yield answer | {

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.conf import settings
@@ -14,13 +14,13 @@ from accounts.models import Project
 from clusters.models import Cluster
 from jcs_common import database
 from jcs_common.definitions import by_name
-from jcs_common.errors import Conflict, Invalid, unknown
+from jcs_common.errors import Conflict, Invalid, shown, unknown
 from jcs_common.names import normalise, with_suffix
 from jcs_common.quantities import parse_duration
 from jobs import snapshots
 from jobs.models import DEFAULT_QUEUE, Dependency, Job, JobInput, Queue, QueueStatus, Task
 from jobs.placement.planner import why_never
-from jobs.placement.snapshot import Demand
+from jobs.placement.snapshot import Demand, QueueView, Snapshot
 from jobs.spec.graph import NamedJob, jobs_of
 from jobs.spec.recipe import Recipe
 from jobs.spec.schema import TaskSpec
@@ -51,14 +51,14 @@ def submit(caller: Caller, data: Any, project_name: str | None = None, idempoten
     if len(idempotency_key) > MAX_IDEMPOTENCY_KEY or not idempotency_key.isprintable():
         detail = f"This header is limited to {MAX_IDEMPOTENCY_KEY} printable characters."
         raise Invalid(detail, code="limit_exceeded", attr="Idempotency-Key")
-    digest = hashlib.sha256(json.dumps([project_name, data], sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
     with transaction.atomic():
         database.lock_until_commit(f"idempotency.{caller.user.pk}.{idempotency_key}")
         earlier = Task.objects.filter(user=caller.user, idempotency_key=idempotency_key).first()
         if earlier is None:
             checked = check(caller, data, project_name)
             return _store(checked, caller, data, idempotency_key=idempotency_key, request_digest=digest)
-    if earlier.request_digest != digest:
+    if earlier.request_digest != digest or earlier.project != _project(caller, data.get("project"), project_name):
         detail = f"This key was already used for a different request, which made task {earlier.pk}."
         raise Conflict(detail, code="idempotency_conflict", attr="Idempotency-Key")
     return earlier
@@ -66,10 +66,7 @@ def submit(caller: Caller, data: Any, project_name: str | None = None, idempoten
 
 def check(caller: Caller, data: Any, project_name: str | None = None) -> CheckedTask:
     spec = TaskSpec.parse(data, settings.JCS_LIMITS)
-    if spec.project and project_name and spec.project != normalise(project_name):
-        raise Invalid(f"The task says {spec.project!r}, but the request says {project_name!r}.", attr="project")
-    project = caller.project(spec.project or project_name)
-    caller.require_member(project)
+    project = _project(caller, spec.project, project_name)
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec))
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
@@ -79,13 +76,31 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
         demand = checked.demands[job.name] = _demand(job, clusters)
         if (shape := demand.shape(checked.queue.pk)) not in able:
             if never := why_never(demand, queue, snapshot):
-                culprit = next(
-                    (f for f in ("resources", "time_limit", "clusters") if f in job.fields.model_fields_set),
-                    "",
-                )
-                raise Invalid(never, code="never_fits", attr=f"{job.prefix}{culprit}".rstrip(".") or None)
+                raise Invalid(never, code="never_fits", attr=_field_to_blame(job, demand, queue, snapshot))
             able.add(shape)
     return checked
+
+
+def _project(caller: Caller, in_task: str | None, in_request: str | None) -> Project:
+    if in_task and in_request and normalise(in_task) != normalise(in_request):
+        raise Invalid(f"The task says {shown(in_task)}, but the request says {shown(in_request)}.", attr="project")
+    project = caller.project(in_task or in_request)
+    caller.require_member(project)
+    return project
+
+
+def _field_to_blame(job: NamedJob, demand: Demand, queue: QueueView, snapshot: Snapshot) -> str:
+    """For a job that can never fit: the field without which it could."""
+    allowed = [each.name for each in snapshot.clusters if queue.clusters is None or each.name in queue.clusters]
+    if not allowed and queue.clusters is not None:
+        return "queue"
+    if not set(allowed).intersection(demand.clusters or allowed):
+        return f"{job.prefix}clusters"
+    without = {"time_limit": replace(demand, time_limit=None)}
+    for name in demand.per_cluster:
+        without[f"per_cluster.{name}.resources"] = replace(demand, per_cluster={**demand.per_cluster, name: {}})
+    able = (place for place, relaxed in without.items() if not why_never(relaxed, queue, snapshot))
+    return job.prefix + next(able, "resources")
 
 
 def _open_queue(spec: TaskSpec, project: Project) -> Queue:

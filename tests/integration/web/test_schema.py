@@ -1,0 +1,56 @@
+"""The OpenAPI schema and its browser."""
+
+import re
+
+import jsonschema
+from django.contrib.staticfiles import finders
+from django.core.management import call_command
+from django.test import Client
+
+from tests.integration.web.helpers import push
+
+
+def test_the_schema_is_valid_and_generated_without_warnings(tmp_path):
+    call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
+
+    served = Client(SERVER_NAME="localhost").get("/api/v1/schema/")
+    assert served.content.startswith(b"openapi: 3.1")
+    assert served.content == (tmp_path / "schema.yaml").read_bytes()
+
+
+def test_real_requests_and_answers_match_the_schema(api, scheduler):
+    schema = api.get("schema/?format=json")
+
+    def check(value, described):
+        jsonschema.validate(value, schema | described["content"]["application/json"]["schema"])
+
+    push(api, "data")
+    jobs = [
+        {"name": "a", "command": 'touch "$JCS_OUTPUT/a"', "inputs": {"data": "data"}, "resources": {"cpu": 0.5}},
+        {"command": ["false"], "inputs": {"a": {"job": "a"}}, "env": {"SEED": 7}, "time_limit": "1h"},
+    ]
+    task = api.submit(jobs=jobs)
+    scheduler.finish_task(task)
+    submitting = schema["paths"]["/api/v1/tasks/"]["post"]
+    check({"jobs": jobs}, submitting["requestBody"])
+    check(api.submit(command="true", hold=True), submitting["responses"]["201"])
+    check(api.post("tasks/?dry_run=true", {"jobs": jobs}), submitting["responses"]["200"])
+    check(api.post("tasks/", {}, status=400), submitting["responses"]["4XX"])
+
+    token = api.get("tokens/")["results"][0]
+    keys = {"tasks": task["id"], "jobs": task["jobs"][1]["id"], "tokens": token["id"]}
+    keys |= {"packages": "data", "clusters": "local"}
+    for template, methods in schema["paths"].items():
+        if "get" in methods and not template.endswith("/archive/"):
+            key = keys.get(template.split("/")[3], "default")
+            path = template.removeprefix("/api/v1/").format(id=key, name=key, number=1)
+            check(api.get(path), methods["get"]["responses"]["200"])
+
+
+def test_the_docs_load_only_files_that_jcs_serves():
+    page = Client(SERVER_NAME="localhost").get("/api/v1/docs/").text
+
+    files = re.findall(r'(?:src|href)="([^"]+)"', page)
+    assert any("swagger-ui-bundle" in file for file in files)
+    assert [file for file in files if not (file.startswith("/static/") and finders.find(file[8:]))] == []
+    assert not re.search("https?://", page)
