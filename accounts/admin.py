@@ -1,16 +1,20 @@
 from typing import Any
 
+from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
+from django.forms import ModelForm, ValidationError
 from django.http import HttpRequest
 from unfold import forms
 from unfold.admin import ModelAdmin
 
+from accounts.access import Caller
 from accounts.definitions import ProjectDefinition
 from accounts.models import Membership, Project, Token
 from accounts.tokens import issue_token, revoke_token
+from jcs_common.names import check_name
 from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin
 
 admin.site.unregister([User, Group])
@@ -21,6 +25,11 @@ class UserAdmin(auth_admin.UserAdmin[User], ModelAdmin):
     form = forms.UserChangeForm
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        deleted, counts, forbidden, protected = super().get_deleted_objects(objs, request)
+        # Nobody may delete a token or a membership by itself, but they go with their user.
+        return deleted, counts, set() if request.user.is_superuser else forbidden, protected
 
 
 @admin.register(Group)
@@ -41,8 +50,23 @@ class MembershipAdmin(ReadOnlyAdmin):
     list_filter = ["project", "role"]
 
 
+class TokenForm(ModelForm[Token]):
+    def clean_name(self) -> str:
+        try:
+            return check_name(self.cleaned_data["name"], settings.JCS_LIMITS.name_length)
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
+
+    def clean_project(self) -> Any:
+        user, project = self.cleaned_data.get("user"), self.cleaned_data["project"]
+        if user and project and not Caller(user).projects().contains(project):
+            raise ValidationError(f"{user} is not a member of this project.")
+        return project
+
+
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
+    form = TokenForm
     list_display = ["name", "user", "project", "created_at", "revoked_at"]
     list_select_related = ["user", "project"]
     search_fields = ["name", "user__username"]
@@ -63,7 +87,7 @@ class TokenAdmin(ReadOnlyAdmin):
         secret = request.new_token  # type: ignore[attr-defined]
         self.message_user(request, f"Copy the token now; it is not shown again: {secret}", messages.WARNING)
         request.method = "GET"
-        return self.changelist_view(request)
+        return self.change_view(request, str(obj.pk))
 
     @admin.action(description="Revoke", permissions=["operate"])
     def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:

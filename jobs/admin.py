@@ -15,12 +15,29 @@ from jobs.transitions import requests
 class QueueAdmin(DefinitionAdmin):
     kind = QueueDefinition()
     example = "name: research\nstatus: open\nclusters: [local]\n"
-    list_display = ["name", "status", "clusters", "projects"]
+    list_display = ["name", "status", "allowed_clusters", "allowed_projects"]
+
+    @admin.display(description="clusters")
+    def allowed_clusters(self, queue: Queue) -> str:
+        return _allowed(queue.clusters)
+
+    @admin.display(description="projects")
+    def allowed_projects(self, queue: Queue) -> str:
+        return _allowed(queue.projects)
+
+
+def _allowed(names: list[str] | None) -> str:
+    return "all" if names is None else ", ".join(names) or "none"
+
+
+def _fieldsets(first: list[str], details: list[str]) -> list[tuple[str | None, dict[str, list[str]]]]:
+    """What an operator came to see, then the rest folded away."""
+    return [(None, {"fields": first}), ("Details", {"fields": details, "classes": ["collapse"]})]
 
 
 class JobInline(ReadOnlyInline):
     model = Job
-    fields = ["state", "cluster", "message", "output"]
+    fields = ["link", "state", "cluster", "message", "output"]
     ordering = ["pk"]
 
 
@@ -31,7 +48,10 @@ class TaskAdmin(ReadOnlyAdmin):
     list_filter = ["state", "project", "queue"]
     list_select_related = ["project", "queue", "user"]
     search_fields = ["name"]
-    exclude = ["request_digest"]
+    fieldsets = _fieldsets(
+        ["state", "description", "project", "queue", "user", "created_at", "finished_at"],
+        ["name", "priority", "labels", "job_count", "idempotency_key", "document"],
+    )
     inlines = [JobInline]
     actions = ["cancel", "retry", "release"]
 
@@ -53,7 +73,7 @@ class TaskAdmin(ReadOnlyAdmin):
 
 class AttemptInline(ReadOnlyInline):
     model = Attempt
-    fields = ["phase", "outcome", "cluster_name", "exit_code", "message", "started_at", "finished_at"]
+    fields = ["link", "phase", "outcome", "cluster_name", "exit_code", "message", "started_at", "finished_at"]
     ordering = ["number"]
 
 
@@ -64,7 +84,10 @@ class JobAdmin(ReadOnlyAdmin):
     list_filter = ["state", "queue"]
     list_select_related = ["task"]
     search_fields = ["name", "task__name"]
-    exclude = ["shape"]
+    fieldsets = _fieldsets(
+        ["task", "state", "reason", "message", "cluster", "output", "created_at", "queued_at", "ended_at"],
+        ["recipe", "demand", "queue", "priority", "store", "output_name", "due_at", "retries_used", "faults_used"],
+    )
     inlines = [AttemptInline]
     actions = ["cancel"]
 

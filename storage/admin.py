@@ -20,7 +20,7 @@ class ProjectStoreAdmin(ReadOnlyAdmin):
 
 class VersionInline(ReadOnlyInline):
     model = Version
-    fields = ["number", "size", "file_count", "store", "created_by"]
+    fields = ["link", "size", "file_count", "store", "created_by"]
     ordering = ["-number"]
 
 

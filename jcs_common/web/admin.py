@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 import yaml
 from django import forms
 from django.conf import settings
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.db import models, transaction
 from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
 from unfold.admin import ModelAdmin, TabularInline
 from unfold.widgets import UnfoldAdminTextareaWidget
 
@@ -31,7 +33,14 @@ class ReadOnly:
 class ReadOnlyInline(ReadOnly, TabularInline):
     extra = 0
     per_page = 50
-    show_change_link = True
+    hide_title = True
+    readonly_fields = ["link"]
+
+    @admin.display(description="name")
+    def link(self, row: models.Model) -> str:
+        """The theme's own link to a row shows only under the pointer."""
+        page = reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
+        return format_html('<a href="{}" class="text-link">{}</a>', page, row)
 
 
 class OperatorAdmin(ModelAdmin):
@@ -59,6 +68,7 @@ class ReadOnlyAdmin(ReadOnly, OperatorAdmin):
 class DefinitionForm(forms.ModelForm[Any]):
     kind: ClassVar[Definition[Any, Any]]
     definition = forms.CharField(
+        strip=False,  # In YAML the first line's indent counts.
         widget=UnfoldAdminTextareaWidget(attrs={"rows": 14, "spellcheck": "false", "style": "font-family: monospace"}),
         help_text="YAML, with the same fields as a file for “jcs apply”.",
     )
