@@ -15,8 +15,8 @@ from jcs_client.packages import PackageCalls
 from jcs_client.taskfiles import PathInput, TaskSource
 from jcs_client.transport import is_temporary, route
 from jcs_common.documents import Document
-from jcs_common.errors import unknown
-from jcs_common.names import normalise
+from jcs_common.errors import Problem, unknown
+from jcs_common.names import check_input_name, normalise
 
 # A task or a job: its id, the object that a call returned, or for a task its name.
 Ref = int | str | Mapping[str, Any]
@@ -170,10 +170,13 @@ class TaskCalls(PackageCalls):
         scanned = {}
         for source in sources:
             try:
+                check_input_name(source.name)  # The server's check of the task has not seen it.
                 if source.path not in scanned:
                     scanned[source.path] = folders.scan(source.path, self._limits.package_files)
             except BadInput as error:
                 raise BadInput([replace(problem, attr=source.attr) for problem in error.errors]) from None
+            except ValueError as error:
+                raise BadInput([Problem("invalid", str(error), source.attr)]) from None
         return scanned
 
     def _upload(self, task: Object, sources: Sequence[PathInput], scanned: Mapping[Path, folders.LocalPackage]) -> None:

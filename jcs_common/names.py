@@ -1,5 +1,6 @@
 """What may be a name."""
 
+import re
 import unicodedata
 
 from jcs_common.errors import shown
@@ -29,6 +30,12 @@ def check_name(name: str, max_length: int) -> str:
     else:
         return name
     raise ValueError(f"A name cannot {flaw}: {shown(name)}.")
+
+
+def check_input_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise ValueError(f"{shown(name)} cannot be part of a variable's name. Use A to Z, digits, '_' and '-'.")
+    return name
 
 
 def with_suffix(name: str, suffix: str, max_length: int) -> str:

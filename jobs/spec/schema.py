@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 
 from clusters.resources import ResourcesSpec
 from jcs_common.errors import shown, unknown
-from jcs_common.names import is_path, normalise
+from jcs_common.names import check_input_name, is_path, normalise
 from jcs_common.quantities import describe_size
 from jcs_common.schema import (
     Duration,
@@ -68,12 +68,6 @@ def _param_name(name: str) -> str:
     return name
 
 
-def _input_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise ValueError(f"{shown(name)} cannot be part of a variable's name. Use A to Z, digits, '_' and '-'.")
-    return name
-
-
 def _label_key(key: str, info: ValidationInfo) -> str:
     if not 0 < len(key) <= limits_of(info).name_length or "=" in key:
         raise ValueError(f"A label's key has 1 to {limits_of(info).name_length} characters, and no '='.")
@@ -116,7 +110,7 @@ class ClusterOverrides(Schema):
     params: dict[Annotated[str, AfterValidator(_param_name)], Scalar] = {}
     env: dict[Annotated[str, AfterValidator(check_variable)], Scalar] = {}
     resources: ResourcesSpec = ResourcesSpec()
-    inputs: dict[Annotated[str, AfterValidator(_input_name)], Input] = {}
+    inputs: dict[Annotated[str, AfterValidator(check_input_name)], Input] = {}
 
     def over(self, base: "ClusterOverrides") -> "ClusterOverrides":
         return ClusterOverrides.model_construct(

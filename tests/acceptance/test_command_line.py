@@ -45,6 +45,8 @@ def test_a_bad_file_exits_2_with_its_line_and_uploads_nothing(system, tmp_path):
     done = system.jcs("submit", tmp_path / "task.yaml", code=2)
 
     assert done.stderr == "Error: comand: Unknown key 'comand'. Did you mean 'command'? (line 3)\n"
+    refused = system.jcs("run", "--name", "typo", "--input", f"my data={tmp_path}/src", "--", "ls", code=2)
+    assert refused.stderr.startswith("Error: inputs.my data: ")
     assert "typo" not in system.jcs("package", "list").stdout
     assert "No such file" in system.jcs("submit", tmp_path / "missing.yaml", code=2).stderr
 
