@@ -163,6 +163,8 @@ def _load_yaml(text: str, limits: Limits) -> list[Document]:
     try:
         return list(_YamlReader(text, limits).documents())
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
+            raise _too_deep(limits) from None
         line = error.problem_mark.line if error.problem_mark else 0
         source = "".join(text.splitlines()[line : line + 1])
         detail = f"Not valid YAML or JSON: {error.problem}.{_syntax_hint(source)} (line {line + 1})"

@@ -52,7 +52,7 @@ class Step:
             except DATABASE_DOWN as error:
                 logger.warning("%s waits for the database: %s", self.name, str(error).partition("\n")[0])
 
-        shared_task(name=self.name, queue=self.lane.queue())(run)
+        shared_task(name=self.name)(run)
 
     def _waiting_key(self, ids: tuple[int, ...]) -> str:
         return f"jcs:nudged:{self.name}:{ids}"

@@ -8,7 +8,7 @@ from jcs_common.web.definitions import DefinitionSerializer
 from jobs.models import Attempt, Job, JobInput, QueueStatus, Task
 from jobs.models.choices import choices
 from jobs.placement.fit import Fit
-from jobs.states import UNPLACED, JobState, Priority, TaskState, task_state
+from jobs.states import FINAL_TASK_STATES, UNPLACED, JobState, Priority, TaskState, task_state
 
 _ATTEMPT_TIMES = ("placed", "staged", "submitted", "started", "finished", "returned")
 
@@ -120,6 +120,8 @@ class TaskSerializer(TaskSummarySerializer):
         instance.counts = Counter(job.state for job in instance.listed_jobs)
         # From the jobs shown, so that the two agree even if one has just moved.
         instance.state = task_state(instance.counts)
+        has_ended = instance.state in FINAL_TASK_STATES
+        instance.finished_at = max(job.ended_at for job in instance.listed_jobs) if has_ended else None
         return super().to_representation(instance)
 
 

@@ -166,3 +166,8 @@ def test_several_definitions_keep_their_own_lines(text):
     items = [item for document in load_all(text.encode(), Limits()) for item in document.items()]
 
     assert [(item.data["name"], item.line_of("name")) for item in items] == [("a", 2), ("b", 4)]
+
+
+def test_nesting_past_the_parsers_own_limit_names_ours():
+    with pytest.raises(Invalid, match="deeper than the limit of 20"):
+        load_one(b"a: " + b"[" * 100_000, Limits())

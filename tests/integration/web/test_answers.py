@@ -2,6 +2,9 @@
 
 import re
 
+from jobs.api.serializers import TaskSerializer
+from jobs.models import Task
+
 RFC_3339_UTC = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z")
 TIMES = ["created", "queued", "placed", "staged", "submitted", "started", "finished", "returned"]
 
@@ -70,3 +73,12 @@ def test_a_cluster_shows_what_it_has_and_what_is_in_use(api, scheduler, puppet):
 
     assert pick(cluster, "health", "jobs") == ["healthy", 1]
     assert pick(cluster, "total", "used") == [{"cpu": 8, "memory": 1024, "gpu": 2}, {"cpu": 0.5, "memory": 0, "gpu": 1}]
+
+
+def test_a_task_that_ends_while_it_is_read_has_its_finish_time(api):
+    task = api.submit(command="true")
+    read_before_the_end = Task.objects.get()
+
+    ended = api.post(f"tasks/{task['id']}/cancel/")
+
+    assert TaskSerializer(read_before_the_end).data["finished_at"] == ended["finished_at"] is not None
