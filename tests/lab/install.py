@@ -1,0 +1,99 @@
+"""Installs the programs that the lab runs: `python -m tests.lab.install`. Needs root on Debian 12."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+CACHE = Path("/var/cache/jcs-lab")
+KUBERNETES_BIN = CACHE / "kubernetes/bin"
+APPTAINER_BIN = CACHE / "apptainer/bin"
+RAY_BIN = CACHE / "ray/bin"
+
+DEBIAN_PACKAGES = {
+    "every lab": ["iproute2", "mount", "openssl", "socat", "util-linux"],
+    "slurm": ["mariadb-client-core", "mariadb-server-core", "munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd"],
+    "sshd": ["fish", "openssh-client", "openssh-server", "tcsh"],
+    "containers": ["busybox-static", "containerd", "containernetworking-plugins", "podman", "python3", "runc"],
+}
+KUBERNETES_PACKAGES = ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"]
+APPTAINER_PACKAGES = ["apptainer"]
+RAY_PACKAGE = "ray[default]==2.61.0"
+
+
+def cached(name, recipe, build):
+    """The folder `name` in the cache, filled by `build(folder)` unless a build of the same `recipe` has finished."""
+    folder, stamp = CACHE / name, CACHE / f"{name}.built"
+    with _locked(name):
+        if not (folder.is_dir() and stamp.exists() and stamp.read_text() == repr(recipe)):
+            stamp.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            stamp.write_text(repr(recipe))
+    return folder
+
+
+@contextmanager
+def _locked(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _services_held_back():
+    """Debian starts the daemons of a new package unless this hook objects. A hook that exists is the owner's say."""
+    hook = Path("/usr/sbin/policy-rc.d")
+    if hook.exists():
+        yield
+        return
+    hook.write_text("#!/bin/sh\nexit 101\n")
+    try:
+        hook.chmod(0o755)
+        yield
+    finally:
+        hook.unlink()
+
+
+def install_debian(packages):
+    query = ["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n", *packages]
+    with _locked("debian"):
+        present = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+        missing = [package for package in packages if f"{package} installed" not in present]
+        if not missing:
+            return
+        apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
+        subprocess.run([*apt, "update"], check=True)
+        with _services_held_back():
+            subprocess.run(
+                [*apt, "install", "--no-install-recommends", *missing],
+                env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"},
+                check=True,
+            )
+
+
+def install_conda(name, specs):
+    def build(folder):
+        subprocess.run([sys.executable, "-m", "jcs_project.up.install", folder, *specs], check=True)
+
+    cached(name, specs, build)
+
+
+def install_ray():
+    def build(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", RAY_PACKAGE], check=True)
+
+    cached("ray", [RAY_PACKAGE, sys.base_prefix], build)
+
+
+if __name__ == "__main__":
+    install_debian([package for group in DEBIAN_PACKAGES.values() for package in group])
+    install_conda("kubernetes", KUBERNETES_PACKAGES)
+    install_conda("apptainer", APPTAINER_PACKAGES)
+    install_ray()

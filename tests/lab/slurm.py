@@ -1,0 +1,188 @@
+"""A Slurm cluster of two nodes on loopback, with real memory limits and, on request, an accounting database."""
+
+import ipaddress
+import os
+import secrets
+import socket
+import stat
+
+from tests.lab.base import Lab, LabError, run
+from tests.lab.cgroups import Cgroups
+
+CLUSTER = "lab"
+NODES = ("n1", "n2")
+# With these a daemon binds to the host name's address rather than to all addresses.
+BIND_TO_HOST_NAME = "NoCtldInAddrAny,NoInAddrAny"
+
+
+class Slurm(Lab):
+    """A line of `extra_conf` replaces the setting of its name; nodes and partitions are added."""
+
+    def __init__(self, accounting=False, min_job_age=300, extra_conf=""):
+        self._accounting = accounting
+        self._min_job_age = min_job_age
+        self._extra_conf = extra_conf
+
+    def _start(self):
+        self._host = _loopback_host_name()
+        self._munge_socket = self.folder / "munge.sock"
+        self._dbd_port = self.free_port()
+        self.conf = self._write_conf()
+        self._env = {"SLURM_CONF": self.conf}
+        self._start_munge()
+        if self._accounting:
+            self._start_accounting()
+        controller = self.spawn("slurmctld", "slurmctld", "-D", env=self._env)
+        self.wait_for("slurmctld to listen", controller.listens)
+        self._start_nodes()
+
+    def run(self, *command, input=None):  # noqa: A002
+        return run(*command, env=self._env, input=input)
+
+    def cancel_all(self):
+        """Returns once the queue is empty."""
+
+        def empty():
+            jobs = set(self.run("squeue", "--all", "--noheader", "--format=%F").split())
+            if jobs:
+                self.run("scancel", "--quiet", *jobs)
+            return not jobs
+
+        self.wait_for("an empty queue", empty)
+
+    def _start_munge(self):
+        self.spawn(
+            "munged",
+            "munged",
+            "--foreground",
+            f"--socket={self._munge_socket}",
+            f"--key-file={self.write('munge.key', secrets.token_hex(64), 0o600)}",
+            f"--pid-file={self.folder}/munge.pid",
+            f"--seed-file={self.folder}/munge.seed",
+        )
+        self.wait_for("munge", lambda: run("munge", "--no-input", f"--socket={self._munge_socket}"))
+
+    def _start_accounting(self):
+        # Only root may enter the folder, which is all that guards the socket: the server checks no passwords.
+        data = self.folder / "mariadb"
+        data.mkdir(mode=0o700)
+        database_socket = data / "socket"
+        options = [
+            "--no-defaults",
+            f"--datadir={data}",
+            "--user=root",
+            "--innodb-log-file-size=8M",
+            "--innodb-flush-log-at-trx-commit=0",
+        ]
+        run("mariadb-install-db", *options, "--skip-test-db", "--skip-name-resolve")
+        self.spawn(
+            "mariadb", "mariadbd", *options, "--skip-networking", "--skip-grant-tables", f"--socket={database_socket}"
+        )
+        self.wait_for("MariaDB", lambda: run("mariadb", "--no-defaults", "-S", database_socket, "-e", "SELECT 1"))
+        settings = {
+            "AuthType": "auth/munge",
+            "AuthInfo": f"socket={self._munge_socket}",
+            "DbdHost": self._host,
+            "DbdAddr": "127.0.0.1",
+            "DbdPort": self._dbd_port,
+            "CommunicationParameters": BIND_TO_HOST_NAME,
+            "SlurmUser": "root",
+            "PidFile": self.folder / "slurmdbd.pid",
+            "LogFile": "/dev/null",
+            "StorageType": "accounting_storage/mysql",
+            # To the client library this name means the socket.
+            "StorageHost": "localhost",
+            "StorageUser": "root",
+        }
+        self.write("slurmdbd.conf", _lines(settings), 0o600)
+        dbd = self.spawn("slurmdbd", "slurmdbd", "-D", env=self._env | {"MYSQL_UNIX_PORT": database_socket})
+        self.wait_for("slurmdbd to listen", dbd.listens)
+        self.run("sacctmgr", "--immediate", "add", "cluster", CLUSTER)
+
+    def _start_nodes(self):
+        for node in NODES:
+            (self.folder / f"spool-{node}").mkdir()
+        # slurmd puts jobs below the top cgroup, so it is shown a group below the caller's as the top.
+        cgroups = Cgroups(self)
+        script = cgroups.mount_script + '\nexec slurmd -D -N "$0"'
+        for node in NODES:
+            self.spawn(node, *cgroups.join, "unshare", "--mount", "--cgroup", "sh", "-ec", script, node, env=self._env)
+        self.cleanup.callback(cgroups.thaw)
+
+        def idle():
+            states = self.run("sinfo", "--noheader", "--Node", f"--nodes={','.join(NODES)}", "--format=%t")
+            return set(states.split()) == {"idle"}
+
+        self.wait_for("idle nodes", idle)
+
+    def _write_conf(self):
+        (self.folder / "state").mkdir()
+        # Slurm wants a device file for each GPU. These are /dev/null under other names.
+        for index in range(2):
+            os.mknod(self.folder / f"gpu{index}", stat.S_IFCHR | 0o666, os.stat("/dev/null").st_rdev)
+        self.write("gres.conf", f"Name=gpu Type=a100 File={self.folder}/gpu[0-1]\n")
+        self.write("cgroup.conf", "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n")
+        replaced = {line.partition("=")[0].strip().lower() for line in self._extra_conf.splitlines()}
+        settings = {name: value for name, value in self._settings().items() if name.lower() not in replaced}
+        node = f"NodeHostname={self._host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=8000 Gres=gpu:a100:2"
+        layout = [
+            f"NodeName=n1 Port={self.free_port()} {node}",
+            f"NodeName=n2 Port={self.free_port()} {node} Features=fast",
+            "PartitionName=main Nodes=n1,n2 MaxTime=INFINITE Default=YES",
+            "PartitionName=short Nodes=n2 MaxTime=5",
+        ]
+        return self.write("slurm.conf", _lines(settings) + "\n".join([*layout, self._extra_conf, ""]))
+
+    def _settings(self):
+        settings = {
+            "ClusterName": CLUSTER,
+            "SlurmctldHost": f"{self._host}(127.0.0.1)",
+            "SlurmctldPort": self.free_port(),
+            "CommunicationParameters": BIND_TO_HOST_NAME,
+            "SlurmUser": "root",
+            "AuthType": "auth/munge",
+            "AuthInfo": f"socket={self._munge_socket}",
+            "StateSaveLocation": self.folder / "state",
+            "SlurmdSpoolDir": self.folder / "spool-%n",
+            "SlurmctldPidFile": self.folder / "slurmctld.pid",
+            "SlurmdPidFile": self.folder / "%n.pid",
+            # The daemons also log to standard error. Without a file they would use the machine's syslog.
+            "SlurmctldLogFile": "/dev/null",
+            "SlurmdLogFile": self.folder / "%n-steps.log",
+            "MailProg": "/bin/true",
+            "MpiDefault": "none",
+            "ProctrackType": "proctrack/cgroup",
+            "TaskPlugin": "task/cgroup",
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_Core_Memory",
+            "DefMemPerCPU": 256,
+            "GresTypes": "gpu",
+            # The nodes claim more CPUs than the machine may have.
+            "SlurmdParameters": "config_overrides",
+            "SchedulerParameters": "sched_interval=1,sched_min_interval=0,batch_sched_delay=0",
+            "ReturnToService": 2,
+            "KillWait": 2,
+            "MinJobAge": self._min_job_age,
+        }
+        if self._accounting:
+            settings |= {
+                "AccountingStorageType": "accounting_storage/slurmdbd",
+                "AccountingStorageHost": "127.0.0.1",
+                "AccountingStoragePort": self._dbd_port,
+                "AccountingStoragePass": self._munge_socket,
+                "AccountingStorageEnforce": "associations,limits,qos",
+                "AccountingStorageTRES": "gres/gpu",
+                "AccountingStoreFlags": "job_comment",
+            }
+        return settings
+
+
+def _lines(settings):
+    return "".join(f"{name}={value}\n" for name, value in settings.items())
+
+
+def _loopback_host_name():
+    name = socket.gethostname()
+    if not ipaddress.ip_address(socket.gethostbyname(name)).is_loopback:
+        raise LabError(f"Slurm would listen on a network, because {name} does not resolve to a loopback address.")
+    return name.partition(".")[0]
