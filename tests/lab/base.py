@@ -132,6 +132,10 @@ class Lab:
             raise LabError(f"{name} did not start. Has `python -m tests.lab.install` run?\n{daemon.tail()}")
         return daemon
 
+    def dismiss(self, daemon):
+        daemon.kill()
+        self._daemons = {name: other for name, other in self._daemons.items() if other is not daemon}
+
     def wait_for(self, what, condition, timeout=120):
         """Waits until `condition` is true and raises no LabError, but no longer than all the daemons live."""
         failure = ""

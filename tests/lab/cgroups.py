@@ -1,6 +1,7 @@
 """Control groups below the caller's own, so that its limits also bind whatever a lab runs. Needs cgroup v1."""
 
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,6 +57,24 @@ class Cgroups:
                 if "freezer.state" in files:
                     with suppress(OSError):
                         Path(folder, "freezer.state").write_text("THAWED")
+
+    def kill(self):
+        """Ends every process in these groups."""
+        self.thaw()
+
+        def empty():
+            pids = set()
+            for top in self._folders:
+                for folder, _, _ in os.walk(top):
+                    with suppress(OSError):
+                        pids.update(Path(folder, "cgroup.procs").read_text().split())
+            # 0 stands for a process that cannot be seen from here.
+            for pid in pids - {"0"}:
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+            return not pids
+
+        eventually(empty)
 
     def _remove(self):
         def removed():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 CACHE = Path("/var/cache/jcs-lab")
 KUBERNETES_BIN = CACHE / "kubernetes/bin"
-APPTAINER_BIN = CACHE / "apptainer/bin"
+APPTAINER_BIN = CACHE / "apptainer-launcher"
 RAY_BIN = CACHE / "ray/bin"
 
 DEBIAN_PACKAGES = {
@@ -22,6 +22,14 @@ DEBIAN_PACKAGES = {
 KUBERNETES_PACKAGES = ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"]
 APPTAINER_PACKAGES = ["apptainer"]
 RAY_PACKAGE = "ray[default]==2.61.0"
+
+# A folder of its own, since the package's holds an openssl and more that would hide the machine's.
+APPTAINER_LAUNCHER = f"""#!/bin/sh
+export PATH="{CACHE}/apptainer/bin:$PATH" APPTAINER_CONFIGDIR={CACHE}/apptainer-user
+# For root Apptainer asks for every capability, and fails where root lacks one. A cluster's users get none.
+export APPTAINER_NO_PRIVS=1
+exec {CACHE}/apptainer/bin/apptainer "$@"
+"""
 
 
 def cached(name, recipe, build):
@@ -84,6 +92,16 @@ def install_conda(name, specs):
     cached(name, specs, build)
 
 
+def install_apptainer():
+    def build(folder):
+        (folder / "apptainer").write_text(APPTAINER_LAUNCHER)
+        (folder / "apptainer").chmod(0o755)
+
+    install_conda("apptainer", APPTAINER_PACKAGES)
+    (CACHE / "apptainer-user").mkdir(mode=0o700, exist_ok=True)
+    cached(APPTAINER_BIN.name, APPTAINER_LAUNCHER, build)
+
+
 def install_ray():
     def build(folder):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -95,5 +113,5 @@ def install_ray():
 if __name__ == "__main__":
     install_debian([package for group in DEBIAN_PACKAGES.values() for package in group])
     install_conda("kubernetes", KUBERNETES_PACKAGES)
-    install_conda("apptainer", APPTAINER_PACKAGES)
+    install_apptainer()
     install_ray()
