@@ -12,7 +12,7 @@ from unfold.admin import ModelAdmin
 
 from accounts.access import Caller
 from accounts.definitions import ProjectDefinition
-from accounts.models import Membership, Project, Token
+from accounts.models import Membership, Project, Secret, Token
 from accounts.tokens import issue_token, revoke_token
 from jcs_common.names import check_name
 from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin
@@ -92,3 +92,13 @@ class TokenAdmin(ReadOnlyAdmin):
     @admin.action(description="Revoke", permissions=["operate"])
     def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
         self.act_on_each(request, tokens, revoke_token, "Revoked")
+
+
+@admin.register(Secret)
+class SecretAdmin(ReadOnlyAdmin):
+    list_display = fields = ["name", "project", "updated_by", "updated_at"]
+    list_filter = ["project"]
+    search_fields = ["name"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_operate_permission(request)

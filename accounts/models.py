@@ -48,3 +48,18 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.user})"
+
+
+class Secret(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="secrets", db_index=False)
+    name = models.CharField()
+    encrypted_value = models.TextField(editable=False)
+    updated_by = models.CharField()
+    created_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="secret_name_in_project")]
+
+    def __str__(self) -> str:
+        return self.name

@@ -4,9 +4,10 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
 from clusters.health import probe
-from clusters.models import Cluster, ClusterStatus
+from clusters.models import Cluster, ClusterStatus, Flavour, Image
 from clusters.resources import Node
 from jcs_common.errors import Conflict
 from jcs_common.quantities import describe_size, format_cpu
@@ -31,10 +32,24 @@ class ClusterAdmin(DefinitionAdmin):
         self.act_on_each(request, clusters, _check, "Healthy")
 
 
+@admin.register(Flavour)
+class FlavourAdmin(DefinitionAdmin):
+    kind = FlavourDefinition()
+    example = "name: gpu-small\nresources: {cpu: 4, memory: 16Gi, gpu: 1}\n"
+    list_display = ["name", "resources"]
+
+
+@admin.register(Image)
+class ImageAdmin(DefinitionAdmin):
+    kind = ImageDefinition()
+    example = "name: python\nreference: python:3.12-slim\nclusters: {}\n"
+    list_display = ["name", "reference", "clusters"]
+
+
 def _describe(node: Node) -> str:
     devices = Counter(f"{device.type} {device.kind}".lstrip() for device in node.devices)
     parts = [f"{format_cpu(node.cpu)} cpu", describe_size(node.memory), *(f"{n} {name}" for name, n in devices.items())]
-    return f"{node.name}: {', '.join(parts)}"
+    return f"{node.name}: {', '.join(parts)}. {node.problem}".removesuffix(". ")
 
 
 def _check(cluster: Cluster) -> None:

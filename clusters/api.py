@@ -8,11 +8,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from clusters import health
+from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
-from clusters.models import Cluster, ClusterStatus, Health
+from clusters.models import Cluster, ClusterStatus, Health, Image
 from clusters.occupancy import occupancy_of
 from clusters.resources import total_of
 from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
+
+_OPERATORS_ONLY = "Null for all but operators. A placeholder stands for each credential."
 
 
 def _amounts(**options: Any) -> serializers.DictField:
@@ -30,19 +33,32 @@ class NodeSerializer(serializers.Serializer[Any]):
     cpu = serializers.FloatField()
     memory = serializers.IntegerField(help_text="Bytes.")
     devices = DeviceSerializer(many=True)
+    problem = serializers.CharField(help_text="Why it takes no jobs just now.")
+    used = _amounts()
+    pools = serializers.ListField(child=serializers.CharField(), help_text="Such as partitions; empty is the default.")
+    elastic = serializers.BooleanField(help_text="It stands for nodes that JCS may not list.")
+    is_planned = serializers.BooleanField(help_text="An autoscaler would add it.")
 
 
 class ClusterSerializer(DefinitionSerializer):
     driver = serializers.CharField()
     status = serializers.ChoiceField(ClusterStatus.choices)
     machine = serializers.CharField(allow_null=True)
-    workdir = serializers.CharField()
-    options = serializers.DictField()
+    workdir = serializers.CharField(allow_null=True)
+    ssh = serializers.DictField(allow_null=True, help_text=_OPERATORS_ONLY)
+    options = serializers.DictField(allow_null=True, help_text=_OPERATORS_ONLY)
+    allow_options = serializers.ListField(child=serializers.CharField())
     capacity = serializers.DictField(child=serializers.CharField())
+    node_groups = serializers.ListField(child=serializers.DictField())
+    accelerator_names = serializers.DictField(child=serializers.CharField())
     default_resources = serializers.DictField(child=serializers.CharField())
     max_time_limit = serializers.CharField(allow_null=True)
     shell = serializers.CharField()
-    setup = serializers.CharField()
+    setup = serializers.CharField(allow_null=True, help_text=_OPERATORS_ONLY)
+    bootstrap = serializers.JSONField(help_text="`direct`, or {script: PATH}.")
+    region = serializers.CharField()
+    storage_type = serializers.CharField()
+    external_id = serializers.CharField()
     health = serializers.ChoiceField(Health.choices)
     message = serializers.CharField(help_text="Why it is unreachable.")
     probed_at = serializers.DateTimeField(allow_null=True)
@@ -54,12 +70,14 @@ class ClusterSerializer(DefinitionSerializer):
 
     def to_representation(self, instance: Cluster) -> dict[str, Any]:
         nodes, occupancy = instance.nodes or [], occupancy_of(instance.pk)
-        total = total_of(nodes)
+        total = total_of(node for node in nodes if not node.is_planned)
+        is_operator = self.context["request"].user.is_superuser
         return super().to_representation(
             vars(instance)
             | ClusterDefinition().describe(instance)
+            | ({} if is_operator else dict.fromkeys(["ssh", "options", "setup"]))
             | {
-                "nodes": [node.to_json() | {"cpu": node.cpu / 1000} for node in nodes],
+                "nodes": [node.to_json() | {"cpu": node.cpu / 1000, "used": _in_cpus(node.used)} for node in nodes],
                 "total": _in_cpus(total),
                 "used": _in_cpus(dict.fromkeys(total, 0) | occupancy.used),
                 "jobs": occupancy.unfinished,
@@ -82,3 +100,25 @@ class ClusterViewSet(DefinitionViewSet):
         cluster = self.get_object()
         health.probe_if_possible(cluster)
         return Response(self.get_serializer(cluster).data)
+
+
+class FlavourSerializer(DefinitionSerializer):
+    resources = serializers.DictField(child=serializers.CharField())
+
+
+class FlavourViewSet(DefinitionViewSet):
+    kind = FlavourDefinition()
+    serializer_class = FlavourSerializer
+
+
+class ImageSerializer(DefinitionSerializer):
+    reference = serializers.SerializerMethodField()
+    clusters = serializers.DictField(child=serializers.CharField())
+
+    def get_reference(self, image: Image) -> str | None:
+        return image.reference or None
+
+
+class ImageViewSet(DefinitionViewSet):
+    kind = ImageDefinition()
+    serializer_class = ImageSerializer

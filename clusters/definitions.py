@@ -1,110 +1,65 @@
 import os
 import posixpath
-import shlex
+import re
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from pydantic import Field, field_validator
 
-from clusters import health
-from clusters.drivers.registry import RESERVED, drivers
-from clusters.models import Cluster, ClusterStatus, Health
+from clusters import connections, credentials, health
+from clusters.drivers.base import Driver
+from clusters.drivers.registry import drivers
+from clusters.models import Cluster, Health
 from clusters.occupancy import occupancy_of
-from clusters.resources import DEVICE_VARIABLES, Accelerators, ResourcesSpec
-from jcs_common.definitions import Definition, DefinitionSpec
+from clusters.spec import ClusterSpec
+from jcs_common.definitions import Definition
 from jcs_common.errors import Conflict, Invalid, unknown
 from jcs_common.quantities import format_duration, parse_duration
-from jcs_common.schema import FieldError, Name, PositiveDuration, given, keyword
+from jcs_common.schema import given
 
-
-class ClusterSpec(DefinitionSpec):
-    reserved = frozenset(
-        {
-            "ssh",
-            "allow_options",
-            "node_groups",
-            "accelerator_names",
-            "region",
-            "storage_type",
-            "external_id",
-            "bootstrap",
-        }
-    )
-
-    driver: str
-    status: Annotated[ClusterStatus, keyword(ClusterStatus)] = ClusterStatus.ONLINE
-    machine: Name | None = Field(None, description="For a local cluster. Default: the one that takes this request.")
-    workdir: str | None = Field(None, description="Default for a local cluster: a folder in the home.")
-    options: dict[str, Any] = {}
-    capacity: ResourcesSpec = Field(ResourcesSpec(), description="Of each node; what is left out is discovered.")
-    default_resources: ResourcesSpec = ResourcesSpec()
-    max_time_limit: PositiveDuration | None = Field(None, description="Also the default time limit there.")
-    shell: str = Field("", description="Runs setup and command. Default: bash, or sh where there is none.")
-    setup: str = Field("", description="Lines run before each job.")
-
-    @field_validator("driver")
-    @classmethod
-    def _installed(cls, name: str) -> str:
-        name = name.strip().lower()
-        if name in drivers():
-            return name
-        if name in RESERVED:
-            raise FieldError(f"The driver {name!r} is not supported by this version of JCS.", code="not_supported")
-        raise FieldError(unknown("driver", name, drivers()))
-
-    @field_validator("capacity")
-    @classmethod
-    def _one_type_each(cls, capacity: ResourcesSpec) -> ResourcesSpec:
-        for kind, text in capacity.as_text().items():
-            if kind in DEVICE_VARIABLES and len(Accelerators.parse(text).types) > 1:
-                raise FieldError("A capacity names one type, like A100:4.", kind)
-        return capacity
-
-    @field_validator("shell")
-    @classmethod
-    def _splits(cls, shell: str) -> str:
-        return shlex.join(shlex.split(shell))
+_AS_WRITTEN = (
+    "driver",
+    "allow_options",
+    "accelerator_names",
+    "shell",
+    "setup",
+    "region",
+    "storage_type",
+    "external_id",
+)
+# Changing one of these would lose sight of what runs there.
+_PLACE = frozenset({"driver", "machine", "workdir"})
+_AFFECT_INVENTORY = _PLACE | {"ssh", "options", "capacity", "node_groups", "accelerator_names"}
 
 
 class ClusterDefinition(Definition[Cluster, ClusterSpec]):
     model = Cluster
     spec = ClusterSpec
-    observed = Definition.observed | {
-        "health",
-        "message",
-        "probed_at",
-        "nodes",
-        "total",
-        "used",
-        "jobs",
-        "orphans",
-    }
+    observed = Definition.observed | {"health", "message", "probed_at", "nodes", "total", "used", "jobs", "orphans"}
 
     def write(self, row: Cluster, spec: ClusterSpec) -> None:
         before = self.describe(row) if row.pk else {}
         driver = drivers()[spec.driver]
-        if spec.machine and not driver.bound_to_machine:
-            raise Invalid(f"A {spec.driver} cluster does not belong to a machine.", attr="machine")
-        row.driver, row.status, row.shell, row.setup = spec.driver, spec.status, spec.shell, spec.setup
-        row.machine = (spec.machine or row.machine or settings.JCS_MACHINE) if driver.bound_to_machine else ""
-        row.workdir = _workdir(row, spec.workdir)
-        row.options = given(driver.options_schema.parse(spec.options, settings.JCS_LIMITS, at="options"))
-        row.capacity = spec.capacity.as_text()
-        row.default_resources = spec.default_resources.as_text()
-        row.max_time_limit = parse_duration(spec.max_time_limit) if spec.max_time_limit else None
-        driver.check_config(row.config())
+        _copy_fields(row, spec, driver)
+        _settle_place(row, spec, driver, was=before.get("driver"))
+        _check(row, driver)
 
-        changed = {name for name, value in self.describe(row).items() if before.get(name) != value}
-        if row.pk and (moved := changed & {"driver", "machine", "workdir"}):
+        after = self.describe(row)
+        changed = {name for name, value in after.items() if before.get(name) != value}
+        moved = [*(changed & _PLACE)]
+        moved += [
+            f"options.{n}" for n in driver.place_options if before.get("options", {}).get(n) != row.options.get(n)
+        ]
+        if row.pk and moved:
             self.check_unused(row, f"change its {min(moved)}")
             row.unreachable_since, row.orphans = None, []
-        if changed & {"driver", "machine", "workdir", "options", "capacity"}:
+        if changed & _AFFECT_INVENTORY:
             row.health, row.message, row.inventory = Health.UNKNOWN, "", None
         if changed:
             row.revision, row.retry_at = row.revision + 1, None
             row.save()
+            transaction.on_commit(connections.close_stale, robust=True)
         if row.health != Health.HEALTHY:
             transaction.on_commit(partial(health.probe_if_possible, row), robust=True)
 
@@ -114,13 +69,15 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
             "driver": row.driver,
             "status": str(row.status),
             "machine": row.machine or None,
-            "workdir": row.workdir,
+            "workdir": row.workdir or None,
+            "ssh": row.ssh or None,
             "options": row.options,
             "capacity": row.capacity,
+            "node_groups": row.node_groups,
             "default_resources": row.default_resources,
             "max_time_limit": format_duration(row.max_time_limit) if row.max_time_limit else None,
-            "shell": row.shell,
-            "setup": row.setup,
+            "bootstrap": {"script": row.bootstrap} if row.bootstrap else "direct",
+            **{name: getattr(row, name) for name in _AS_WRITTEN},
         }
 
     def check_unused(self, row: Cluster, action: str = "be deleted") -> None:
@@ -128,18 +85,57 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
             detail = f"The cluster {row.name!r} cannot {action}: it has {count} unfinished job(s). Drain it first."
             raise Conflict(detail, code="in_use")
 
+    def delete(self, row: Cluster) -> None:
+        super().delete(row)
+        transaction.on_commit(connections.close_stale, robust=True)
 
-def _workdir(row: Cluster, wanted: str | None) -> str:
+
+def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:
+    for name in _AS_WRITTEN:
+        setattr(row, name, getattr(spec, name))
+    row.status = spec.status
+    row.ssh = dict(given(spec.ssh)) if spec.ssh else {}
+    row.options = dict(given(driver.options_schema.parse(spec.options, settings.JCS_LIMITS, at="options")))
+    row.credentials = credentials.hide(row.ssh, row.options, driver.secret_options, row.credentials)
+    row.capacity = spec.capacity.as_text()
+    row.node_groups = [{"resources": g.resources.as_text(), "max_nodes": g.max_nodes} for g in spec.node_groups]
+    row.default_resources = spec.default_resources.as_text()
+    row.max_time_limit = parse_duration(spec.max_time_limit) if spec.max_time_limit else None
+    row.bootstrap = spec.bootstrap.script if spec.bootstrap else ""
+
+
+def _settle_place(row: Cluster, spec: ClusterSpec, driver: type[Driver], was: str | None) -> None:
+    # A local cluster keeps the workdir that it was given, so that one need not be written again.
+    row.workdir = spec.workdir or (row.workdir if was == spec.driver == "local" else "")
+    is_bound = driver.abilities(row.config()).needs_this_machine
+    if spec.machine and not is_bound:
+        raise Invalid("This cluster is reached over the network, so it belongs to no machine.", attr="machine")
+    row.machine = (spec.machine or row.machine or settings.JCS_MACHINE) if is_bound else ""
     on_this_machine = row.machine == settings.JCS_MACHINE
-    if wanted is None:
-        if not (row.workdir or on_this_machine):
-            raise Invalid("This field is required.", code="required", attr="workdir")
+    if not row.workdir and spec.driver == "local" and on_this_machine:
         # 60 characters fit in a file name in any script.
-        wanted = row.workdir or str(settings.JCS_HOME / "workdirs" / row.name[:60])
-    path = posixpath.normpath(os.path.expanduser(wanted) if on_this_machine else wanted)
-    if not path.startswith("/") or not path.strip("/") or not path.isprintable():
+        row.workdir = str(settings.JCS_HOME / "workdirs" / row.name[:60])
+    row.workdir = row.workdir or driver.default_workdir(row.config())
+    if not row.workdir:
+        if driver.needs_workdir:
+            raise Invalid("Give a folder that every node sees.", code="required", attr="workdir")
+        return
+    row.workdir = posixpath.normpath(os.path.expanduser(row.workdir) if on_this_machine else row.workdir)
+    if not row.workdir.startswith("/") or not row.workdir.strip("/") or re.search(r"[\x00-\x1f\x7f]", row.workdir):
         raise Invalid("A workdir must be the absolute path of a folder, such as /scratch/jcs.", attr="workdir")
-    sharing = Cluster.objects.exclude(pk=row.pk).filter(machine=row.machine, workdir=path).first()
-    if row.machine and sharing:
-        raise Invalid(f"The cluster {sharing.name!r} already uses this workdir.", attr="workdir")
-    return path
+    sharing = Cluster.objects.exclude(pk=row.pk).filter(driver="local", machine=row.machine, workdir=row.workdir)
+    if spec.driver == "local" and (other := sharing.first()):
+        raise Invalid(f"The cluster {other.name!r} already uses this workdir.", attr="workdir")
+
+
+def _check(row: Cluster, driver: type[Driver]) -> None:
+    if row.ssh and not driver.takes_ssh:
+        raise Invalid(f"A {row.driver} cluster is not reached over SSH.", attr="ssh")
+    if row.node_groups and not driver.abilities(row.config()).picks_nodes:
+        raise Invalid(f"Nothing adds nodes to a {row.driver} cluster.", attr="node_groups")
+    for index, name in enumerate(row.allow_options):
+        if name not in driver.job_options:
+            raise Invalid(unknown("option for jobs", name, driver.job_options), attr=f"allow_options.{index}")
+    if row.external_id and (twin := Cluster.objects.exclude(pk=row.pk).filter(external_id=row.external_id).first()):
+        raise Invalid(f"The cluster {twin.name!r} already has this id.", attr="external_id")
+    driver.check_config(row.config())

@@ -1,5 +1,8 @@
 """How a call to a cluster can fail. The class says what is known about its effect."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ClusterError(Exception):
     pass
@@ -13,9 +16,22 @@ class Unavailable(ClusterError):
     """It did not start; try later."""
 
 
+class Busy(Unavailable):
+    """The cluster is well, but takes no more just now."""
+
+
 class OutcomeUnknown(ClusterError):
     """It may have happened. Any other exception is read this way too."""
 
 
 class ScriptFailed(OutcomeUnknown):
     """The cluster answered, but a script failed there: a full disk, say."""
+
+
+@contextmanager
+def outcome_unknown() -> Iterator[None]:
+    """For the calls of a submit after the first that may have started something."""
+    try:
+        yield
+    except Unavailable as error:
+        raise OutcomeUnknown(str(error)) from error

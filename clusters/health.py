@@ -7,7 +7,8 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
-from clusters.errors import ClusterError
+from clusters.errors import Busy, ClusterError
+from clusters.inventory import as_declared
 from clusters.models import Cluster, ClusterStatus, Health
 from clusters.occupancy import occupancy_of
 from events.models import Event, subject_of
@@ -27,7 +28,9 @@ def contactable() -> QuerySet[Cluster]:
 def probe(cluster: Cluster) -> bool:
     """Refresh health and inventory. Only this makes a cluster healthy."""
     try:
-        nodes = cluster.connect().probe(may_create=not occupancy_of(cluster.pk).submitted)
+        found = cluster.connect().probe(may_create=not occupancy_of(cluster.pk).submitted)
+        device_ids = cluster.options.get("devices")
+        nodes = as_declared(found, cluster.capacity, device_ids, cluster.accelerator_names, cluster.node_groups)
     except Exception as error:
         record_failure(cluster, error)
         return False
@@ -53,6 +56,9 @@ def probe_if_possible(cluster: Cluster) -> None:
 def record_failure(cluster: Cluster, error: Exception) -> None:
     if isinstance(error, database.DATABASE_DOWN):
         raise error
+    if isinstance(error, Busy):
+        logger.warning("Cluster %s: %s", cluster, error)
+        return
     if not isinstance(error, ClusterError):
         logger.error("The driver of %s raised", cluster, exc_info=error)
     now = database.now()

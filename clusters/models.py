@@ -1,10 +1,16 @@
+from dataclasses import replace
+from pathlib import Path
+
 from django.conf import settings
 from django.db import models
 
-from clusters.drivers.base import ClusterConfig, Driver
+from clusters.credentials import reveal
+from clusters.drivers.base import Abilities, ClusterConfig, Driver
 from clusters.drivers.registry import drivers
 from clusters.errors import Unavailable
 from clusters.resources import Node
+from jcs_common.encryption import CannotDecrypt
+from jcs_common.home import Home
 
 
 class ClusterStatus(models.TextChoices):
@@ -25,13 +31,24 @@ class Cluster(models.Model):
     driver = models.CharField()
     status = models.CharField(choices=ClusterStatus, default=ClusterStatus.ONLINE)
     machine = models.CharField(blank=True, help_text="The machine whose workers run its steps; empty for any.")
-    workdir = models.CharField()
+    workdir = models.CharField(blank=True)
+    ssh = models.JSONField(default=dict, blank=True)
     options = models.JSONField(default=dict, blank=True)
+    credentials = models.TextField(
+        blank=True, editable=False, help_text="Encrypted; ssh and options have placeholders."
+    )
+    allow_options = models.JSONField(default=list, blank=True)
     capacity = models.JSONField(default=dict, blank=True)
+    node_groups = models.JSONField(default=list, blank=True)
+    accelerator_names = models.JSONField(default=dict, blank=True)
     default_resources = models.JSONField(default=dict, blank=True)
     max_time_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Seconds.")
     shell = models.CharField(blank=True)
     setup = models.TextField(blank=True)
+    bootstrap = models.CharField(blank=True, help_text="A script's path; empty runs the command directly.")
+    region = models.CharField(blank=True)
+    storage_type = models.CharField(blank=True)
+    external_id = models.CharField(blank=True)
     revision = models.PositiveIntegerField(default=0, help_text="Counts edits, so that a late probe is dropped.")
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -56,10 +73,65 @@ class Cluster(models.Model):
     def reachable_from_here(self) -> bool:
         return self.machine in ("", settings.JCS_MACHINE)
 
+    @property
+    def scratch(self) -> Path:
+        return scratch_root() / f"{self.pk}-{self.revision}"
+
+    @property
+    def driver_class(self) -> type[Driver] | None:
+        """None if this machine lacks the package that brings it."""
+        return drivers().get(self.driver)
+
+    @property
+    def abilities(self) -> Abilities:
+        return self.driver_class.abilities(self.config()) if self.driver_class else Abilities()
+
     def config(self) -> ClusterConfig:
-        return ClusterConfig(self.workdir, self.machine, self.capacity, self.options, settings.JCS_WAKE_FIFO)
+        """With placeholders for its credentials."""
+        down = frozenset(node["name"] for node in self.inventory or [] if node.get("problem"))
+        return ClusterConfig(
+            self.workdir,
+            self.machine,
+            self.capacity,
+            self.options,
+            self.ssh,
+            str(self.scratch),
+            settings.JCS_WAKE_FIFO,
+            down,
+        )
 
     def connect(self) -> Driver:
-        if self.driver not in drivers():
+        if (driver := self.driver_class) is None:
             raise Unavailable(f"The driver {self.driver!r} is not installed on {settings.JCS_MACHINE}.")
-        return drivers()[self.driver](self.config())
+        try:
+            ssh, options = reveal(self.ssh, self.options, driver.secret_options, self.credentials)
+        except CannotDecrypt as error:
+            raise Unavailable(str(error)) from None
+        return driver(replace(self.config(), ssh=ssh, options=options))
+
+
+class Flavour(models.Model):
+    name = models.CharField(unique=True)
+    resources = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Image(models.Model):
+    name = models.CharField(unique=True)
+    reference = models.CharField(blank=True, help_text="For clusters that pull.")
+    clusters = models.JSONField(default=dict, blank=True, help_text="What it is called on each of the others.")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def on(self, cluster: str, abilities: Abilities) -> str:
+        """What that cluster calls it; empty if it does not have it."""
+        return self.clusters.get(cluster) or (self.reference if abilities.pulls_images else "")
+
+
+def scratch_root() -> Path:
+    return Home(settings.JCS_HOME).connections_dir

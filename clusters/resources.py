@@ -72,21 +72,41 @@ class Device:
     kind: str
     id: str
     type: str = ""
+    site_type: str = ""  # What to ask the cluster's own scheduler for.
+
+
+DEFAULT_POOL = ""
 
 
 @dataclass(frozen=True)
 class Node:
+    """It is stored, so new fields need defaults."""
+
     name: str
     cpu: int
     memory: int
     devices: tuple[Device, ...] = ()
+    problem: str = ""  # Why it takes no jobs just now.
+    # What the cluster's own scheduler has handed out, to anyone: thousandths of CPUs, bytes and devices.
+    used: Mapping[str, int] = field(default_factory=dict)
+    pools: tuple[str, ...] = (DEFAULT_POOL,)  # Such as Slurm's partitions.
+    # It stands for any number of nodes that JCS cannot see, and only the amounts that it has are known.
+    elastic: bool = False
+    is_planned: bool = False  # An autoscaler would add it.
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"devices": [asdict(device) for device in self.devices]}
+        return asdict(self) | {"devices": [asdict(device) for device in self.devices], "pools": list(self.pools)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Node":
-        return cls(data["name"], data["cpu"], data["memory"], tuple(Device(**each) for each in data["devices"]))
+        devices = tuple(Device(**each) for each in data["devices"])
+        return cls(**{**data, "devices": devices, "pools": tuple(data.get("pools", [DEFAULT_POOL]))})
+
+
+def devices_of(kind: str, count: int, site_type: str = "", first: int = 0) -> tuple[Device, ...]:
+    """For a scheduler that counts devices. The ids only tell them apart."""
+    indexes = range(first, first + min(count, MAX_DEVICES))
+    return tuple(Device(kind, str(index), site_type, site_type) for index in indexes)
 
 
 def total_of(nodes: Iterable[Node]) -> Counter[str]:
@@ -106,8 +126,6 @@ AcceleratorCount = Annotated[str, canonical(Accelerators.parse, str), _NUMBER_OR
 class ResourcesSpec(Schema):
     """Resources of one node."""
 
-    reserved = frozenset({"flavour"})
-
     cpu: Cpu | None = None
     memory: Size | None = None
     gpu: AcceleratorCount | None = None
@@ -117,4 +135,4 @@ class ResourcesSpec(Schema):
     gcu: AcceleratorCount | None = None
 
     def as_text(self) -> dict[str, str]:
-        return self.model_dump(exclude_none=True)
+        return self.model_dump(exclude_none=True, include=set(ResourcesSpec.model_fields))

@@ -1,11 +1,14 @@
 """The layout of a cluster's workdir. Running jobs depend on it, so it only ever grows."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from clusters.shells.base import UNAVAILABLE
+from clusters.errors import ClusterError, ScriptFailed
+from clusters.shells.base import Shell
+from clusters.shells.framing import UNAVAILABLE
 
+REMOVAL_TIMEOUT = 3600
 _FOLDERS = ("attempts", "checkpoints", "copies", "incoming", "claims")
 
 # Jobs leave read-only folders behind, and copies are read-only on purpose.
@@ -53,9 +56,34 @@ class Workdir:
             f"  {{ printf '%s\\n' {shlex.quote(message)} >&2; exit {UNAVAILABLE}; }}\n"
         )
 
-    def create(self) -> str:
+    def check(self, *, create: bool) -> str:
+        """Script lines that enter the workdir and make sure that it can be used."""
         folders = shlex.join(f"{self.root}/{name}" for name in _FOLDERS)
-        return f"(umask 077 && mkdir -p -- {folders}) || exit {UNAVAILABLE}\n"
+        advice = shlex.quote(f"Make {self.root} writable for JCS's user, or choose another workdir.")
+        give_up = f"{{ printf '%s\\n' {advice} >&2; exit {UNAVAILABLE}; }}"
+        creation = f"(umask 077 && mkdir -p -- {folders}) || {give_up}\n" if create else ""
+        return f"{creation}{self.enter()}[ -w claims ] || {give_up}\n"
+
+    def read_log(self, key: str, rank: int, offset: int, limit: int) -> str:
+        """Prints the log's size on a line, then the chunk."""
+        return (
+            f"{self.enter()}log={shlex.quote(f'attempts/{key}/log.{rank}')}\n"
+            '[ -f "$log" ] || { echo 0; exit; }\n'
+            f'wc -c <"$log" && tail -c +{offset + 1} "$log" 2>/dev/null | head -c {limit}'
+        )
+
+    def list_attempts(self) -> str:
+        return f"{self.enter()}[ ! -d attempts ] || ls attempts"
+
+    def remove_attempts(self, shell: Shell, keys: Sequence[str]) -> dict[str, ClusterError]:
+        """Returns those that failed."""
+        removals = (
+            f"problem=$(remove attempts/{key} 2>&1) || printf '%s %s\\n' {key} \"$problem\"\n"
+            for key in map(shlex.quote, keys)
+        )
+        output = shell.run(self.enter() + REMOVE_FUNCTION + "".join(removals), REMOVAL_TIMEOUT)
+        problems = dict(line.partition(" ")[::2] for line in output.decode(errors="replace").splitlines())
+        return {key: ScriptFailed(problems[key]) for key in keys if key in problems}
 
     def tidy(self) -> str:
         return self.enter() + REMOVE_FUNCTION + _TIDY

@@ -59,6 +59,22 @@ class Client(TaskCalls):
     def queues(self) -> list[Object]:
         return self._list("queues/")
 
+    def flavours(self) -> list[Object]:
+        return self._list("flavours/")
+
+    def images(self) -> list[Object]:
+        return self._list("images/")
+
+    def set_secret(self, name: str, value: str) -> Object:
+        return self._call("PUT", route("secrets", name), json={"value": value}, repeatable=True)
+
+    def secrets(self) -> list[Object]:
+        """Without their values, which nothing reads back."""
+        return self._list("secrets/")
+
+    def delete_secret(self, name: str) -> None:
+        self._call("DELETE", route("secrets", name))
+
     def create_token(self, name: str) -> Object:
         """A token for the same user, with this client's project as its default."""
         return self._call("POST", "tokens/", json={"name": name, "project": self.project})

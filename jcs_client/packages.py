@@ -7,7 +7,7 @@ import urllib3
 from jcs_client import folders
 from jcs_client.base import Connection, Object
 from jcs_client.errors import ApiError, BadInput, JcsError
-from jcs_client.transport import Transport, route
+from jcs_client.transport import route
 from jcs_common.names import check_name
 
 
@@ -25,7 +25,7 @@ class PackageCalls(Connection):
         version = self.package(reference)
         path = route("packages", version["name"], "versions", version["version"], "archive")
         with self._http.send("GET", path, params={"project": self.project}, stream=True) as response:
-            stream = _Download(response, self._http)
+            stream = _Download(response)
             folders.unpack(stream, version["digest"], Path(folder), self._limits.package_files, overwrite=overwrite)
         return version
 
@@ -61,14 +61,14 @@ class PackageCalls(Connection):
 class _Download:
     """Tells a broken connection from trouble with local files."""
 
-    def __init__(self, response: requests.Response, transport: Transport) -> None:
-        self._response, self._transport = response, transport
+    def __init__(self, response: requests.Response) -> None:
+        self._response = response
 
     def read(self, size: int, /) -> bytes:
         try:
             data = self._response.raw.read(size, decode_content=True)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._transport.unreachable(error) from error
+            raise JcsError("The download broke off. If the server is up, its log says why.") from error
         if not data:  # A whole archive ends before its stream does.
             raise JcsError("The download stopped early. The server's log says why.")
         return data

@@ -80,8 +80,9 @@ def _input_mappings(task: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def package_name(task: Mapping[str, Any], source: PathInput, limits: Limits) -> str:
+    """The ending keeps it from becoming the newest version of a package that somebody named."""
     stem = task.get("name")
-    return with_suffix(stem if isinstance(stem, str) else "upload", f"-{source.name}", limits.name_length)
+    return with_suffix(stem if isinstance(stem, str) else "task", f"-{source.name}-upload", limits.name_length)
 
 
 def _mapping(holder: Any, key: str) -> dict[str, Any]:

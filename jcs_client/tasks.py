@@ -15,8 +15,8 @@ from jcs_client.packages import PackageCalls
 from jcs_client.taskfiles import PathInput, TaskSource
 from jcs_client.transport import is_temporary, route
 from jcs_common.documents import Document
-from jcs_common.errors import Problem, unknown
-from jcs_common.names import check_input_name, normalise
+from jcs_common.errors import unknown
+from jcs_common.names import normalise
 
 # A task or a job: its id, the object that a call returned, or for a task its name.
 Ref = int | str | Mapping[str, Any]
@@ -36,10 +36,13 @@ class TaskCalls(PackageCalls):
         with _located(document):
             if sources or dry_run:
                 for source in sources:
-                    source.holder.pop(source.name)
+                    source.holder[source.name] = {"upload": str(source.path)}
                 plan = self._post_task(document.data, {"dry_run": "true"})
                 scanned = self._scan(sources)
                 if dry_run:
+                    sizes = {str(path): local.manifest.size for path, local in scanned.items()}
+                    for planned in (each for job in plan["jobs"] for each in job["copies"]):
+                        planned["size"] = sizes.get(planned["package"], planned["size"])
                     return plan
                 self._upload(document.data, sources, scanned)
             # With a key, a request whose answer was lost can be sent again.
@@ -89,11 +92,11 @@ class TaskCalls(PackageCalls):
         return self._list("jobs/", limit, task=None if task is None else self.task(task)["id"], **filters)
 
     def job(self, job: Ref) -> Object:
-        """Here and below, a job may also be named as `TASK/JOB`, or as `TASK` if that has only one."""
-        return self._call("GET", route("jobs", self._job_id(job)))
+        """By its id, or as the calls below name one: its object, `TASK/JOB`, or a task that has only one."""
+        return self._call("GET", route("jobs", job if isinstance(job, int) else self._job_id(job)))
 
     def cancel_job(self, job: Ref) -> Object:
-        return self._call("POST", route("jobs", self._job_id(job), "cancel"), repeatable=True)
+        return self._call("POST", route("jobs", self.job(job)["id"], "cancel"), repeatable=True)
 
     def events(self, job: Ref) -> list[Object]:
         return self._list(route("jobs", self._job_id(job), "events"))
@@ -115,7 +118,7 @@ class TaskCalls(PackageCalls):
         """The log in pieces. Following goes on through retries until the job ends, unless `attempt` is given."""
         job_id, number, offset, pace = self._job_id(job), attempt, 0, _Pace()
         while True:
-            read = partial(self.log_page, job_id, offset, attempt=number, rank=rank)
+            read = partial(self.log_page, {"id": job_id}, offset, attempt=number, rank=rank)
             page = self._patiently(read, pace) if follow else read()
             if page["text"]:
                 yield page["text"]
@@ -135,7 +138,7 @@ class TaskCalls(PackageCalls):
 
     def _job_id(self, job: Ref) -> int:
         if isinstance(job, int):
-            return job
+            raise BadInput(f"{job} could be a task or a job. Pass client.task({job}) or client.job({job}).")
         if isinstance(job, Mapping) and "jobs" not in job:
             return int(job["id"])
         task_name, _, name = job.partition("/") if isinstance(job, str) else (job, "", "")
@@ -170,13 +173,10 @@ class TaskCalls(PackageCalls):
         scanned = {}
         for source in sources:
             try:
-                check_input_name(source.name)  # The server's check of the task has not seen it.
                 if source.path not in scanned:
                     scanned[source.path] = folders.scan(source.path, self._limits.package_files)
             except BadInput as error:
                 raise BadInput([replace(problem, attr=source.attr) for problem in error.errors]) from None
-            except ValueError as error:
-                raise BadInput([Problem("invalid", str(error), source.attr)]) from None
         return scanned
 
     def _upload(self, task: Object, sources: Sequence[PathInput], scanned: Mapping[Path, folders.LocalPackage]) -> None:

@@ -23,6 +23,11 @@ Row = TypeVar("Row", bound=models.Model)
 Spec = TypeVar("Spec", bound=DefinitionSpec)
 
 
+def lock_definitions() -> None:
+    """Until the transaction ends. Placement takes it too, so that it never acts on a cluster that has just moved."""
+    lock_until_commit("definitions")
+
+
 def by_name(rows: models.QuerySet[Row], name: str, attr: str | None = None) -> Row:
     """The row with this name. Without `attr` the name came from a URL, so its absence is a 404."""
     found = rows.filter(name=normalise(name)).first()
@@ -69,7 +74,7 @@ class Definition(ABC, Generic[Row, Spec]):
     @transaction.atomic
     def apply(self, spec: Spec, *, must_be_new: bool = False) -> tuple[Row, str]:
         """Create or replace. Also returns which it was: created, updated or unchanged."""
-        lock_until_commit("definitions")
+        lock_definitions()
         row = self.model._default_manager.select_for_update().filter(name=spec.name).first()
         if row and must_be_new:
             raise Conflict(f"The {self.kind.lower()} {spec.name!r} already exists.", attr="name")
@@ -83,7 +88,7 @@ class Definition(ABC, Generic[Row, Spec]):
     def delete(self, row: Row) -> None:
         try:
             with transaction.atomic():
-                lock_until_commit("definitions")
+                lock_definitions()
                 if locked := self.model._default_manager.select_for_update().filter(pk=row.pk).first():
                     self.check_unused(locked)
                     locked.delete()

@@ -37,6 +37,10 @@ class Home:
     def run_dir(self) -> Path:
         return self.path / "run"
 
+    @property
+    def connections_dir(self) -> Path:
+        return self.run_dir / "clusters"
+
     def log_file(self, name: str) -> Path:
         return self.path / f"{name}.log"
 
@@ -46,6 +50,9 @@ class Home:
 
     def secret_key(self) -> str:
         return self._kept("secret_key", lambda: secrets.token_urlsafe(50))
+
+    def encryption_key(self) -> str:
+        return self._kept("encryption_key", lambda: secrets.token_urlsafe(32))
 
     def machine(self) -> str:
         """This machine's name. It is kept, because a host name can change under running jobs."""

@@ -38,6 +38,12 @@ def check_input_name(name: str) -> str:
     return name
 
 
+def check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{shown(name)} is not a variable name: use A to Z, digits and '_', with no digit first.")
+    return name
+
+
 def with_suffix(name: str, suffix: str, max_length: int) -> str:
     return name[: max(max_length - len(suffix), 1)] + suffix
 

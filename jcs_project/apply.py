@@ -7,6 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from accounts.definitions import ProjectDefinition
+from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
 from jcs_common.definitions import Definition
 from jcs_common.documents import Document
@@ -18,10 +19,12 @@ from storage.definitions import StoreDefinition
 KINDS: list[Definition[Any, Any]] = [
     ProjectDefinition(),
     ClusterDefinition(),
+    FlavourDefinition(),
+    ImageDefinition(),
     StoreDefinition(),
     QueueDefinition(),
 ]
-_RESERVED = ("flavour", "image", "service", "webhook")
+_RESERVED = ("service", "webhook")
 
 
 @transaction.atomic

@@ -31,6 +31,7 @@ JCS_CLUSTER_LOSS_SECONDS = setting("JCS_CLUSTER_LOSS_AFTER", parse_duration, 600
 JCS_KEEP_FAILED_SECONDS = setting("JCS_KEEP_FAILED_OUTPUT", parse_duration, 7 * 86400)
 
 SECRET_KEY = os.environ.get("JCS_SECRET_KEY") or _home.secret_key()
+JCS_ENCRYPTION_KEYS = words("JCS_ENCRYPTION_KEY") or [_home.encryption_key()]
 DEBUG = setting("JCS_DEBUG", flag, False)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *words("JCS_ALLOWED_HOSTS")]
 CSRF_TRUSTED_ORIGINS = words("JCS_TRUSTED_ORIGINS")

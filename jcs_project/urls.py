@@ -5,8 +5,8 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from accounts.api import ProjectViewSet, TokenViewSet
-from clusters.api import ClusterViewSet
+from accounts.api import ProjectViewSet, SecretViewSet, TokenViewSet
+from clusters.api import ClusterViewSet, FlavourViewSet, ImageViewSet
 from jcs_project import api, health
 from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
 from storage.api import PackageViewSet, StoreViewSet, VersionViewSet
@@ -17,9 +17,12 @@ router.register("jobs", JobViewSet, "job")
 router.register("packages", PackageViewSet, "package")
 router.register("packages/(?P<name>[^/]+)/versions", VersionViewSet, "version")
 router.register("clusters", ClusterViewSet, "cluster")
+router.register("flavours", FlavourViewSet, "flavour")
+router.register("images", ImageViewSet, "image")
 router.register("queues", QueueViewSet, "queue")
 router.register("stores", StoreViewSet, "store")
 router.register("projects", ProjectViewSet, "project")
+router.register("secrets", SecretViewSet, "secret")
 router.register("tokens", TokenViewSet, "token")
 
 v1 = [
@@ -32,7 +35,7 @@ v1 = [
         name="schema",
     ),
     path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
-    re_path("^(?P<name>events|flavours|images|secrets|services|usage|webhooks)/", api.reserved_route),
+    re_path("^(?P<name>events|services|usage|webhooks)/", api.reserved_route),
 ]
 
 urlpatterns = [

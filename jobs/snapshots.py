@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from django.db import connection
 
 from clusters import occupancy
-from clusters.models import Cluster, Health
+from clusters.drivers.base import Share
+from clusters.models import Cluster, Health, Image
 from jobs.models import Attempt, Job
 from jobs.placement.snapshot import ClusterView, Grant, Line, Snapshot
 from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER, Phase
@@ -41,31 +42,36 @@ def queued_lines(length: int) -> list[Line]:
 
 
 def empty_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
-    views = [
-        ClusterView(
-            cluster.name,
-            cluster.nodes,
-            cluster.status,
-            cluster.health == Health.UNREACHABLE,
-            cluster.machine,
-            cluster.default_resources,
-            cluster.max_time_limit,
-        )
-        for cluster in clusters
-    ]
-    return Snapshot(sorted(views, key=lambda view: view.name))
+    images = list(Image.objects.all())
+    return Snapshot(sorted((_view(cluster, images) for cluster in clusters), key=lambda view: view.name))
+
+
+def _view(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
+    abilities = cluster.abilities
+    return ClusterView(
+        cluster.name,
+        cluster.nodes,
+        cluster.status,
+        cluster.health == Health.UNREACHABLE,
+        "" if abilities.picks_nodes else cluster.machine,
+        cluster.default_resources,
+        cluster.max_time_limit,
+        abilities,
+        {image.name: called for image in images if (called := image.on(cluster.name, abilities))},
+    )
 
 
 def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
     held = Attempt.objects.filter(phase__in=HOLDS_CAPACITY)
-    grants = [Grant(*row) for row in held.values_list("cluster_name", "node", "cpu", "memory", "devices")]
+    rows = held.values_list("cluster_name", "cpu", "memory", "shares")
+    grants = [Grant(name, cpu, memory, [Share(**each) for each in shares]) for name, cpu, memory, shares in rows]
     return Snapshot(empty_snapshot(clusters).clusters, grants)
 
 
 def add_attempts(cluster_id: int, found: occupancy.Occupancy) -> None:
     attempts = Attempt.objects.filter(cluster=cluster_id, phase__in=NEEDS_CLUSTER)
-    for phase, cpu, memory, devices in attempts.values_list("phase", "cpu", "memory", "devices"):
+    for phase, cpu, memory, shares in attempts.values_list("phase", "cpu", "memory", "shares"):
         found.unfinished += 1
         found.submitted += phase != Phase.STAGING
-        if phase in HOLDS_CAPACITY:
-            found.used.update({kind: len(ids) for kind, ids in devices.items()}, cpu=cpu, memory=memory)
+        for share in shares if phase in HOLDS_CAPACITY else ():
+            found.used.update({kind: len(ids) for kind, ids in share["devices"].items()}, cpu=cpu, memory=memory)

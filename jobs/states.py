@@ -74,6 +74,7 @@ class Reason(StrEnum):
     EXIT_CODE = "exit_code"
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
+    IMAGE_UNAVAILABLE = "image_unavailable"
     BAD_OUTPUT = "bad_output"
     # Faults of the infrastructure.
     LOST = "lost"

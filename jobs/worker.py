@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import close_old_connections
 
 from clusters import health
-from clusters.models import Cluster
+from clusters.models import Cluster, Health
 from jcs_common.lanes import Lane
 from jobs import nudges
 from jobs.steps import clean, collect, launch, loop, place, poll, stage, sync
@@ -20,10 +20,11 @@ from jobs.steps import clean, collect, launch, loop, place, poll, stage, sync
 logger = logging.getLogger(__name__)
 
 
-def _by_cluster_id(step: Callable[[Cluster], None]) -> Callable[[int], None]:
+def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False) -> Callable[[int], None]:
     def run(cluster_id: int) -> None:
         cluster = health.contactable().filter(pk=cluster_id).first()
-        if cluster and cluster.reachable_from_here:
+        # Transfers wait for a probe to succeed, so that a dead cluster does not hold their threads.
+        if cluster and cluster.reachable_from_here and not (is_transfer and cluster.health == Health.UNREACHABLE):
             step(cluster)
 
     return run
@@ -33,13 +34,13 @@ nudges.JOB_LOOP.runs(loop.job_loop)
 nudges.SYNC_CLUSTERS.runs(sync.sync_clusters)
 nudges.TIDY.runs(clean.tidy)
 nudges.PLACE.runs(place.place)
-nudges.STAGE.runs(_by_cluster_id(stage.stage))
+nudges.STAGE.runs(_by_cluster_id(stage.stage, is_transfer=True))
 nudges.LAUNCH.runs(_by_cluster_id(launch.launch))
 nudges.POLL.runs(_by_cluster_id(poll.poll))
-nudges.RETURN.runs(_by_cluster_id(collect.collect))
-nudges.CLEAN.runs(_by_cluster_id(clean.clean))
+nudges.RETURN.runs(_by_cluster_id(collect.collect, is_transfer=True))
+nudges.CLEAN.runs(_by_cluster_id(clean.clean, is_transfer=True))
 nudges.SYNC.runs(_by_cluster_id(sync.sync))
-nudges.TIDY_CLUSTER.runs(_by_cluster_id(clean.tidy_cluster))
+nudges.TIDY_CLUSTER.runs(_by_cluster_id(clean.tidy_cluster, is_transfer=True))
 
 
 @worker_ready.connect

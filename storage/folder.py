@@ -39,6 +39,12 @@ class FolderStore:
     def has(self, project_id: int, digest: str) -> bool:
         return os.path.exists(self._path(project_id, digest))
 
+    def size_of(self, project_id: int, digest: str) -> int | None:
+        try:
+            return self._path(project_id, digest).stat().st_size
+        except FileNotFoundError:
+            return None
+
     def open(self, project_id: int, digest: str) -> BinaryIO:
         with self._failing_as_unavailable():
             try:
@@ -93,7 +99,8 @@ class Writer:
                     sha256.update(chunk)
                     stream.write(chunk)
             digest = sha256.hexdigest()
-            if not self._store.has(self._project_id, digest):
+            # Content that has been cut short in the store is mended by the next upload of it.
+            if self._store.size_of(self._project_id, digest) != draft.stat().st_size:
                 draft.rename(self._drafts / digest)
                 self._digests.add(digest)
         return digest

@@ -1,9 +1,13 @@
 import itertools
+import pkgutil
 import shutil
 
 import pytest
 
+from tests.contract import sites
 from tests.support.commands import Puppet
+
+pytest_plugins = [f"{sites.__name__}.{module.name}" for module in pkgutil.iter_modules(sites.__path__)]
 
 
 @pytest.fixture

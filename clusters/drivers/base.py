@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from clusters.errors import ClusterError
+from clusters.errors import ClusterError, Unavailable
 from clusters.resources import Node, Resources
 from clusters.shells.base import Shell
 from clusters.workdir import Workdir
 from jcs_common.schema import Schema
+
+# Where attempts go on a cluster without a workdir: inside each one's own container or node.
+PRIVATE_WORKDIR = "/tmp/jcs-work"
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,37 @@ class ClusterConfig:
     workdir: str
     machine: str = ""
     capacity: Mapping[str, str] = field(default_factory=dict)
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    ssh: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # A private folder on this machine, for connections. It is removed when the cluster is edited or deleted.
+    scratch: str = ""
     # A FIFO to which a wrapper writes its key when it ends, where it can reach one.
     wake_fifo: str = ""
+    # Nodes that the last probe could not use.
+    down: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a cluster can do, for placement."""
+
+    data: bool = True  # It has a shell, so jobs can have inputs and output.
+    secrets: bool = True
+    several_nodes: bool = True
+    images: bool = True
+    pulls_images: bool = False  # It can use an image's `reference`.
+    needs_image: bool = False
+    picks_nodes: bool = True  # Its own scheduler chooses nodes and devices.
+    needs_this_machine: bool = False  # Only the machine that it belongs to can make its calls.
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one rank was given, on a cluster that does not pick nodes itself."""
+
+    node: str
+    # Device ids, for every kind that the node has, so that a kind with none granted is hidden.
+    devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -28,23 +59,35 @@ class Launch:
     key: str
     command: str | Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
-    setups: Sequence[str] = ()
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cluster_setup: str = ""
+    setup: str = ""
     shell: Sequence[str] = ()
+    bootstrap: str = ""  # A script that is given the command and the variables as arguments.
+    image: str = ""  # As the cluster calls it.
     code: str = ""  # A folder to start in a private copy of.
     inputs: Sequence[str] = ()  # Folders that must exist.
     checkpoint: str = ""
-    resources: Resources = field(default_factory=Resources)
-    node: str = ""
+    resources: Resources = field(default_factory=Resources)  # Of each node; types are the site's own.
+    nodes: int = 1
+    shares: Sequence[Share] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)  # The job's own, over the cluster's.
     time_limit: int | None = None
     grace: float = 30
+
+    @property
+    def ref(self) -> "Ref":
+        return Ref(self.key, "", self.nodes, tuple(share.node for share in self.shares))
 
 
 @dataclass(frozen=True)
 class Ref:
-    """An attempt on a cluster. The key alone is enough to find it."""
+    """An attempt on a cluster. All but the handle is stored before any submit, and is enough to find it."""
 
     key: str
     handle: str = ""
+    ranks: int = 1
+    nodes: tuple[str, ...] = ()  # By rank, where JCS picked them.
 
 
 class Status(StrEnum):
@@ -62,10 +105,13 @@ class Cause(StrEnum):
     SETUP_FAILED = "setup_failed"
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
+    IMAGE_UNAVAILABLE = "image_unavailable"
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
+    REJECTED = "rejected"
     INPUT_MISSING = "input_missing"
     START_FAILED = "start_failed"
+    PEER_FAILED = "peer_failed"  # Of one rank only: it was stopped because of another.
     LOST = "lost"
 
 
@@ -80,6 +126,7 @@ class Observation:
     started_ago: float | None = None
     finished_ago: float | None = None
     left_checkpoint: bool = False
+    nodes: str = ""  # Where the cluster's own scheduler put it, for people.
 
 
 @dataclass(frozen=True)
@@ -94,20 +141,40 @@ class NoOptions(Schema):
 
 class Driver(ABC):
     options_schema: ClassVar[type[Schema]] = NoOptions
-    # Whether only the machine that the cluster belongs to can make these calls.
-    bound_to_machine: ClassVar[bool] = False
+    secret_options: ClassVar[tuple[str, ...]] = ()  # Stored encrypted, and never shown.
+    job_options: ClassVar[tuple[str, ...]] = ()  # Those that `allow_options` may list.
+    place_options: ClassVar[tuple[str, ...]] = ()  # Those that cannot change while it has unfinished jobs.
+    takes_ssh: ClassVar[bool] = False
+    needs_workdir: ClassVar[bool] = True
+    longest_poll: ClassVar[float] = 5  # Seconds between two looks at an attempt that is no longer young.
 
     def __init__(self, config: ClusterConfig) -> None:
+        """Makes no contact: a driver is made for each step."""
         self.config = config
-        self.workdir = Workdir(config.workdir)
+        self.workdir = Workdir(config.workdir or PRIVATE_WORKDIR)
 
-    @property
+    @classmethod
     @abstractmethod
-    def shell(self) -> Shell: ...
+    def abilities(cls, config: ClusterConfig) -> Abilities:
+        """Pure. Here and in `check_config`, credentials are placeholders."""
 
     @classmethod  # noqa: B027
     def check_config(cls, config: ClusterConfig) -> None:
         """Raise `Invalid` if the cluster's fields disagree. Pure."""
+
+    @classmethod
+    def default_workdir(cls, config: ClusterConfig) -> str:
+        return ""
+
+    @classmethod
+    def pools(cls, job_options: Mapping[str, Any]) -> Sequence[str]:
+        """The pools of nodes that a job's own options choose; none for the default. Pure."""
+        return ()
+
+    @property
+    def shell(self) -> Shell:
+        """Runs scripts where the workdir is seen. Asked for only if the cluster can handle data."""
+        raise Unavailable("This cluster has no workdir that JCS can reach.")
 
     def validate(self, launch: Launch) -> str | None:
         """Why this driver cannot run the launch. Pure."""
@@ -115,11 +182,17 @@ class Driver(ABC):
 
     @abstractmethod
     def probe(self, *, may_create: bool) -> list[Node]:
-        """The cluster's nodes. A missing workdir is made only if `may_create`: no attempt may be lost with it."""
+        """Test access, workdir and scheduler; an error says how to fix what fails. Returns the nodes as found.
+
+        A missing workdir is made only if `may_create`: no attempt may be lost with it.
+        """
 
     @abstractmethod
     def submit(self, launches: Sequence[Launch]) -> Mapping[str, Observation | ClusterError]:
-        """Make sure that each key exists. However often it is called, a key's command starts at most once."""
+        """Make sure that each key exists. However often it is called, a key's command starts at most once.
+
+        It raises `Unavailable` only if this call has certainly started none of them: their jobs then go elsewhere.
+        """
 
     @abstractmethod
     def poll(self, refs: Sequence[Ref]) -> Mapping[str, Observation]:
@@ -129,13 +202,15 @@ class Driver(ABC):
     def cancel(self, refs: Sequence[Ref]) -> None:
         """Ask each to stop, with its launch's grace, and keep it from ever starting. Only `poll` confirms."""
 
-    @abstractmethod
-    def read_logs(self, ref: Ref, offset: int, limit: int) -> LogChunk: ...
+    def read_logs(self, ref: Ref, offset: int, limit: int, rank: int = 0) -> LogChunk:
+        size_line, _, data = self.shell.run(self.workdir.read_log(ref.key, rank, offset, limit)).partition(b"\n")
+        size = int(size_line)
+        return LogChunk(data[: max(size - offset, 0)], size)
 
-    @abstractmethod
     def list_owned(self) -> list[str]:
         """The keys that have anything left on the cluster, those of other installations too."""
+        return self.shell.run(self.workdir.list_attempts()).decode(errors="replace").splitlines()
 
-    @abstractmethod
     def cleanup(self, refs: Sequence[Ref]) -> Mapping[str, ClusterError]:
         """Remove what finished attempts left, but not their claims. Returns those that failed."""
+        return self.workdir.remove_attempts(self.shell, [ref.key for ref in refs])

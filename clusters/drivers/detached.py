@@ -1,79 +1,185 @@
-"""Attempts as detached processes on the machine that the driver's shell reaches."""
+"""Attempts as detached processes, on one host or on several that share a workdir."""
 
-import secrets
 import shlex
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
 
-from clusters.drivers.base import Driver, Launch, LogChunk, Observation, Ref, Status
-from clusters.drivers.wrapper import parse_reports, script, wrapper_body, wrapper_header
-from clusters.errors import ClusterError, OutcomeUnknown, ScriptFailed
-from clusters.workdir import REMOVE_FUNCTION
+from pydantic import Field
 
-CLEANUP_TIMEOUT = 3600
+from clusters.drivers.base import ClusterConfig, Driver, Launch, Observation, Ref, Status
+from clusters.drivers.containers import ContainerOptions, Containers
+from clusters.drivers.discovery import CHECK_TOOLS, DISCOVER, parse_discovery
+from clusters.drivers.results import PRINT_NOW, combine, parse_reports
+from clusters.drivers.wrapper import Embedding, place_call, place_function, script
+from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected, Unavailable, outcome_unknown
+from clusters.resources import Accelerators, Node
+from clusters.shells.base import CALL_TIMEOUT, Shell
+from jcs_common.errors import Invalid
+from jcs_common.schema import Several
 
-# Each submit writes a file of its own, since a rival's wrapper may be reading the last one.
-# The wrapper keeps our output open until it holds the claim, so the call returns with its handle.
-_START = """
-start() {
-    [ -L "claims/$1.0" ] && return
-    file=attempts/$1/wrapper-$submit_id.sh
-    if mkdir -p "attempts/$1" && printf '%s%s' "$2" "$body" >"$file"; then
-        setsid sh "$file" &
-    fi
-}
-"""
+Reports = dict[str, dict[int, Observation]]
+_HOSTS_AT_ONCE = 32
+
+
+class HostOptions(ContainerOptions):
+    devices: dict[
+        Literal["gpu", "npu", "mlu", "dcu", "gcu"], Several[Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")]]
+    ] = Field({}, description="The ids of the devices that this cluster may hand out on each host.")
 
 
 class DetachedDriver(Driver):
-    def submit(self, launches: Sequence[Launch]) -> Mapping[str, Observation | ClusterError]:
-        lines = [
-            f"submit_id={secrets.token_hex(4)}",
-            f"body={shlex.quote(wrapper_body())}",
-            _START,
-            "exec 2>&1",
+    options_schema = HostOptions
+    embedding: ClassVar[Embedding] = Embedding(announce=True)
+
+    @property
+    @abstractmethod
+    def hosts(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def shell_on(self, host: str) -> Shell: ...
+
+    def embed(self, host: str) -> Embedding:
+        return self.embedding
+
+    @property
+    def shell(self) -> Shell:
+        return self.shell_on(next((host for host in self.hosts if host not in self.config.down), self.hosts[0]))
+
+    @classmethod
+    def check_config(cls, config: ClusterConfig) -> None:
+        Containers(config.options).refuse_pyxis()
+        for kind, ids in config.options.get("devices", {}).items():
+            if kind in config.capacity and (count := Accelerators.parse(config.capacity[kind]).count) != len(ids):
+                raise Invalid(f"This lists {len(ids)}, but capacity says {count}.", attr=f"options.devices.{kind}")
+
+    def validate(self, launch: Launch) -> str | None:
+        return Containers(self.config.options).objection(launch, self.workdir)
+
+    def probe(self, *, may_create: bool) -> list[Node]:
+        scripts = dict.fromkeys(self.hosts, self.workdir.check(create=False) + CHECK_TOOLS + DISCOVER)
+        if len(self.hosts) == 1:
+            scripts[self.hosts[0]] = self.workdir.check(create=may_create) + CHECK_TOOLS + DISCOVER
+        elif may_create:
+            self._create_shared_workdir()
+        answers = self._on_hosts(scripts)
+        return [
+            Node(host, 0, 0, problem=str(answer)) if isinstance(answer, Exception) else parse_discovery(host, answer)
+            for host, answer in answers.items()
         ]
+
+    def submit(self, launches: Sequence[Launch]) -> Mapping[str, Observation | ClusterError]:
+        containers, starts = Containers(self.config.options), defaultdict(list)
         for launch in launches:
-            lines.append(shlex.join(["start", launch.key, wrapper_header(launch, self.workdir, self.config.wake_fifo)]))
-        output = self._run(*lines)
-        seen = parse_reports(output)
-        seen |= self.poll([Ref(launch.key) for launch in launches if launch.key not in seen])
-        errors = [line for line in output.decode(errors="replace").splitlines() if line.split(" ")[0] not in seen]
-        failure = OutcomeUnknown(errors[0] if errors else "The wrapper could not take its claim.")
-        found = {key: observation for key, observation in seen.items() if observation.status != Status.ABSENT}
-        return {launch.key: found.get(launch.key, failure) for launch in launches}
+            for rank, host in enumerate(self._hosts_of(launch.ref)):
+                how = replace(self.embed(host), rank=rank, container=containers.command(launch, self.workdir))
+                place = place_call(launch, self.workdir, how)
+                starts[host].append(f'[ -L claims/{launch.key}.{rank} ] || {{ {place} && {{ setsid sh "$file" & }}; }}')
+        # A wrapper holds the pipe open until it has its claim, so the call returns with its handle.
+        start = f"{self.workdir.enter()}{place_function()}"
+        scripts = {host: "\n".join([f"{start}{{", *lines, "} 2>&1 | cat"]) for host, lines in starts.items()}
+        answers = self._on_hosts(scripts, CALL_TIMEOUT + len(launches) / 2)
+        reports = _merged(answers.values())
+        seen = {each.key: _of_all_ranks(each.ref, reports.get(each.key, {})) for each in launches}
+        with outcome_unknown():
+            seen |= self.poll([each.ref for each in launches if seen[each.key].status != Status.RUNNING])
+            return {each.key: self._answer(each.ref, seen[each.key], answers) for each in launches}
 
     def poll(self, refs: Sequence[Ref]) -> Mapping[str, Observation]:
-        return parse_reports(self._control("poll", refs, 'echo "now $(date +%s.%N)"'))
+        reports = self._control("poll", "look", refs)
+        return {ref.key: _of_all_ranks(ref, reports.get(ref.key, {})) for ref in refs}
 
     def cancel(self, refs: Sequence[Ref]) -> None:
-        self._control("cancel", refs)
+        self._control("cancel", "fence", refs)
 
-    def read_logs(self, ref: Ref, offset: int, limit: int) -> LogChunk:
-        output = self._run(
-            f"log={shlex.quote(self.workdir.attempt(ref.key))}/log.0",
-            '[ -f "$log" ] || { echo 0; exit; }',
-            'wc -c <"$log" || exit',
-            f'tail -c +{offset + 1} "$log" 2>/dev/null | head -c {limit}',
-        )
-        size_line, _, data = output.partition(b"\n")
-        size = int(size_line)
-        return LogChunk(data[: max(size - offset, 0)], size)
+    def _create_shared_workdir(self) -> None:
+        """On one host only, so that a host which does not share it is found out."""
+        found = self._on_hosts(dict.fromkeys(self.hosts, f"({self.workdir.enter()}) 2>/dev/null && echo yes || :"))
+        if b"yes\n" not in found.values():
+            first = next(host for host, answer in found.items() if isinstance(answer, bytes))
+            self.shell_on(first).run(self.workdir.check(create=True))
 
-    def list_owned(self) -> list[str]:
-        return self._run("[ ! -d attempts ] || ls attempts").decode(errors="replace").splitlines()
+    def _answer(
+        self, ref: Ref, seen: Observation, answers: Mapping[str, bytes | ClusterError]
+    ) -> Observation | ClusterError:
+        if seen.status in (Status.RUNNING, Status.FINISHED):
+            return seen
+        hosts = self._hosts_of(ref)
+        for rank, answer in enumerate(answers[host] for host in hosts):
+            if isinstance(answer, Unavailable) and not isinstance(answer, Busy):
+                # With that rank's claim taken, the others can never get past waiting for it.
+                self.cancel([ref])
+                fenced = self._control("poll", "look", [ref]).get(ref.key, {}).get(rank)
+                if fenced and not fenced.handle:
+                    return Rejected(str(answer))
+            if isinstance(answer, ClusterError):
+                return OutcomeUnknown(str(answer))
+        output = b"".join(answer for host in hosts if isinstance(answer := answers[host], bytes))
+        errors = [line for line in output.decode(errors="replace").splitlines() if " running " not in line]
+        return OutcomeUnknown(errors[0] if errors else "The wrapper could not take its claim.")
 
-    def cleanup(self, refs: Sequence[Ref]) -> Mapping[str, ClusterError]:
-        removals = [
-            f"problem=$(remove attempts/{key} 2>&1) || printf '%s %s\\n' {key} \"$problem\""
-            for key in (shlex.quote(ref.key) for ref in refs)
-        ]
-        output = self.shell.run("\n".join([self.workdir.enter(), REMOVE_FUNCTION, *removals]), CLEANUP_TIMEOUT)
-        problems = dict(line.partition(" ")[::2] for line in output.decode(errors="replace").splitlines())
-        return {ref.key: ScriptFailed(problems[ref.key]) for ref in refs if ref.key in problems}
+    def _control(self, own: str, from_afar: str, refs: Sequence[Ref]) -> Reports:
+        """Call `own` for each rank on its host. Where that does not answer, another host calls `from_afar`."""
+        calls = defaultdict(list)
+        for ref in refs:
+            handles = ref.handle.split(",") if ref.handle else [""] * ref.ranks
+            for rank, host in enumerate(self._hosts_of(ref)):
+                calls[host].append(shlex.join([ref.key, str(rank), handles[rank]]))
 
-    def _control(self, function: str, refs: Sequence[Ref], *last: str) -> bytes:
-        calls = [shlex.join([function, ref.key, ref.handle]) for ref in refs]
-        return self._run(script("processes"), script("control"), *calls, *last) if refs else b""
+        def control(function: str, arguments: Iterable[str]) -> str:
+            lines = (f"{function} {each}" for each in arguments)
+            return "\n".join([self.workdir.enter(), script("processes"), script("control"), *lines, PRINT_NOW])
 
-    def _run(self, *lines: str) -> bytes:
-        return self.shell.run("\n".join([self.workdir.enter(), *lines]))
+        up = [host for host in self.hosts if host not in self.config.down]
+        asked = {host: control(own, arguments) for host, arguments in calls.items() if host not in self.config.down}
+        answers = self._on_hosts(asked)
+        outputs = list(answers.values())
+        if silent := [host for host in calls if not isinstance(answers.get(host), bytes)]:
+            witness = next((host for host in [*answers, *up] if host not in silent), self.hosts[0])
+            outputs.append(self.shell_on(witness).run(control(from_afar, (a for h in silent for a in calls[h]))))
+        return _merged(outputs)
+
+    def _on_hosts(self, scripts: Mapping[str, str], timeout: float = CALL_TIMEOUT) -> dict[str, bytes | ClusterError]:
+        """A failure is the cluster's, and is raised, only when no other host could speak for it."""
+
+        def run(host: str) -> bytes | ClusterError:
+            try:
+                return self.shell_on(host).run(scripts[host], timeout)
+            except ClusterError as error:
+                return error
+
+        with ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
+            answers = dict(zip(scripts, (pool.map if len(scripts) > 1 else map)(run, scripts), strict=True))
+        others = set(self.hosts) - self.config.down - scripts.keys()
+        errors = [answer for answer in answers.values() if isinstance(answer, ClusterError)]
+        if errors and len(errors) == len(answers) and not others:
+            raise next((error for error in errors if not isinstance(error, Unavailable)), errors[0])
+        return answers
+
+    def _hosts_of(self, ref: Ref) -> Sequence[str]:
+        return ref.nodes or self.hosts[: ref.ranks]
+
+
+def _merged(outputs: Iterable[bytes | ClusterError]) -> Reports:
+    reports: Reports = defaultdict(dict)
+    for output in outputs:
+        for key, ranks in parse_reports(output if isinstance(output, bytes) else b"").items():
+            reports[key] |= ranks
+    return reports
+
+
+def _of_all_ranks(ref: Ref, ranks: Mapping[int, Observation]) -> Observation:
+    statuses = {seen.status for seen in ranks.values()}
+    if silent := [rank for rank in range(ref.ranks) if rank not in ranks]:
+        return Observation(Status.UNKNOWN, message=f"{ref.nodes[silent[0]]} does not answer." if ref.nodes else "")
+    if Status.ABSENT in statuses:
+        # A submit that reached only some hosts has to be repeated.
+        return Observation(Status.ABSENT if not ref.handle or statuses == {Status.ABSENT} else Status.UNKNOWN)
+    handles = [ranks[rank].handle for rank in range(ref.ranks)]
+    handle = ",".join(handles) if all(handles) else ""
+    if Status.RUNNING in statuses:
+        return Observation(Status.RUNNING, handle)
+    return replace(combine(ranks, ref.ranks), handle=handle)

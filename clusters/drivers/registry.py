@@ -1,12 +1,19 @@
+import logging
 from functools import cache
 from importlib.metadata import entry_points
 
 from clusters.drivers.base import Driver
 
-# Drivers that a later release will bring.
-RESERVED = ("ssh", "slurm", "kubernetes", "ray")
+logger = logging.getLogger(__name__)
 
 
 @cache
 def drivers() -> dict[str, type[Driver]]:
-    return {entry.name: entry.load() for entry in entry_points(group="jcs.drivers")}
+    """One that does not load takes only its own clusters out of service."""
+    loaded = {}
+    for entry in entry_points(group="jcs.drivers"):
+        try:
+            loaded[entry.name] = entry.load()
+        except Exception as error:
+            logger.error("The driver %r does not load: %r", entry.name, error)
+    return loaded

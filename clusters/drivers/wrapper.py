@@ -1,11 +1,33 @@
-"""Renders the wrapper script and reads what it reports. Pure: drivers do the running."""
+"""Renders the wrapper script. Pure: drivers do the running."""
 
 import shlex
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from clusters.drivers.base import Cause, Launch, Observation, Status
+from clusters.drivers.base import Launch
+from clusters.drivers.job_script import exports, job_scripts
 from clusters.workdir import Workdir
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """How a driver runs the wrapper. What is marked as shell is evaluated on the node."""
+
+    rank: int | str = 0  # Shell, if it is text.
+    address: str = '"$(uname -n)"'  # Shell: how the other ranks reach this one.
+    container: str = ""  # From `Containers.command`.
+    login_shell: bool = False
+    secrets_file: str = ""  # Default: `secrets` in the attempt's folder, which the last rank to end removes.
+    # Without a shared workdir the log goes only to standard output, and ranks cannot meet through files.
+    is_shared: bool = True
+    master: str = ""  # Shell: ADDRESS PORT of rank 0, for ranks that cannot meet through files.
+    echo_log: bool = False  # The log goes to standard output too.
+    announce: bool = False  # Print `KEY RANK running HANDLE` once the claim is taken.
+    meet_within: int = 600  # Seconds that a rank waits for the others.
+    wake_fifo: str = ""
+    first: str = ""  # Shell that runs before anything else.
+    last: str = ""  # Shell that runs at the very end, with the exit record in `$record`.
 
 
 @cache
@@ -14,28 +36,51 @@ def script(name: str) -> str:
 
 
 def wrapper_body() -> str:
-    return script("processes") + script("wrapper")
+    return script("processes") + script("ranks") + script("wrapper")
 
 
-def wrapper_header(launch: Launch, workdir: Workdir, wake_fifo: str) -> str:
-    """What precedes `wrapper_body` to make the wrapper of one attempt."""
+def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
+    """What precedes `wrapper_body` to make the wrapper of one attempt. It holds no secret."""
     lead = _warning_lead(launch)
+    outer, inner = job_scripts(launch, how.rank if isinstance(how.rank, int) else 0, how.container)
     values = {
         "key": launch.key,
-        "dir": workdir.attempt(launch.key),
-        "claim": f"{workdir.root}/claims/{launch.key}.0",
-        "job_script": _job_script(launch, workdir),
+        "size": launch.nodes,
+        "root": workdir.root,
+        "job_script": outer,
+        "inner_script": inner,
         "shell": shlex.join(launch.shell),
+        "login": "-l" if how.login_shell else "",
+        "secrets_file": how.secrets_file,
         "code": launch.code,
         "checkpoint": launch.checkpoint,
-        "warn_after": str(launch.time_limit - lead) if launch.time_limit else "",
-        "kill_after": str(round(lead * 100)),
-        "grace": str(round(launch.grace * 100)),
-        "wake_fifo": wake_fifo,
+        "warn_after": round((launch.time_limit - lead) * 100) if launch.time_limit else "",
+        "kill_after": round(lead * 100),
+        "grace": round(launch.grace * 100),
+        "meet_within": how.meet_within * 100,
+        "wake_fifo": how.wake_fifo,
+        "is_shared": "yes" if how.is_shared else "",
+        "echo_log": "yes" if how.echo_log else "",
+        "announce": "yes" if how.announce else "",
     }
     checks = [f"[ -d {shlex.quote(folder)} ]" for folder in (launch.code, *launch.inputs) if folder]
-    lines = [f"{name}={shlex.quote(value)}" for name, value in values.items()]
-    return "\n".join([*lines, f"inputs_present() {{ {' && '.join(checks) or ':'}; }}", ""])
+    lines = [
+        how.first,
+        # A name that was inherited from an image or a profile would reach the job with our value.
+        f"unset {' '.join(values)}",
+        *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
+        f"rank={how.rank}",
+        f"address={how.address if launch.nodes > 1 else '127.0.0.1'}",
+        f"master={how.master}",
+        f"inputs_present() {{ {' && '.join(checks) or ':'}; }}",
+        f"at_end() {{\n{how.last or ':'}\n}}",
+    ]
+    return "".join(f"{line}\n" for line in lines if line)
+
+
+def secrets_text(launch: Launch) -> str:
+    """What the secrets file holds. It must reach the cluster by a stream, never in an argument."""
+    return exports(launch.secrets)
 
 
 def _warning_lead(launch: Launch) -> float:
@@ -45,49 +90,10 @@ def _warning_lead(launch: Launch) -> float:
     return launch.grace
 
 
-def _job_script(launch: Launch, workdir: Workdir) -> str:
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in launch.env.items()]
-    for setup in filter(None, launch.setups):
-        lines += ["set -e", f"eval {shlex.quote(setup)}", "set +e"]
-    lines.append(f": >{shlex.quote(workdir.attempt(launch.key) + '/began.0')}")
-    if isinstance(launch.command, str):
-        lines.append(f"eval {shlex.quote(launch.command)}")
-    else:
-        lines.append(f"exec {shlex.join(launch.command)}")
-    return "\n".join([*lines, ""])
+def place_function() -> str:
+    """Script lines, for the workdir, that define `place KEY HEADER SECRETS`. It writes a wrapper, named in `$file`."""
+    return f"body={shlex.quote(wrapper_body())}\n{script('place')}"
 
 
-def parse_reports(output: bytes) -> dict[str, Observation]:
-    """Read lines of `KEY STATUS [HANDLE [EXIT RECORD]]` and one of `now SECONDS`. A strange line is unknown."""
-    rows = [line.split() for line in output.decode(errors="replace").splitlines()]
-    now = next((_seconds(row[1]) for row in rows if len(row) == 2 and row[0] == "now"), None)
-    observations = {}
-    for row in rows:
-        match row:
-            case [key, "absent"]:
-                observations[key] = Observation(Status.ABSENT)
-            case [key, "running", handle]:
-                observations[key] = Observation(Status.RUNNING, handle)
-            case [key, "finished", handle, cause, code, started, finished, checkpoint] if cause in set(Cause):
-                observations[key] = Observation(
-                    Status.FINISHED,
-                    handle.removeprefix("-"),
-                    Cause(cause),
-                    int(code) if code.isdecimal() else None,
-                    started_ago=_ago(started, now),
-                    finished_ago=_ago(finished, now),
-                    left_checkpoint=checkpoint == "yes",
-                )
-    return observations
-
-
-def _seconds(text: str) -> float | None:
-    try:
-        return float(text.removesuffix(".%N").removesuffix(".N"))  # Not every `date` knows %N.
-    except ValueError:
-        return None
-
-
-def _ago(text: str, now: float | None) -> float | None:
-    then = _seconds(text)
-    return None if then is None or now is None else max(now - then, 0)
+def place_call(launch: Launch, workdir: Workdir, how: Embedding) -> str:
+    return shlex.join(["place", launch.key, wrapper_header(launch, workdir, how), secrets_text(launch)])

@@ -1,27 +1,74 @@
 import os
+import shlex
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-from jcs_common.archives import Readable
+from clusters.errors import Busy, ClusterError, Unavailable
+from clusters.shells.framing import Call, Channel
+from jcs_common.archives import Readable, chunks_of
 
-# A script exits with this (EX_UNAVAILABLE) to say that the cluster cannot be used just now.
-UNAVAILABLE = 69
 CALL_TIMEOUT = 30
+_BUSY_PAUSE = 0.2
 
 
 class Shell(ABC):
-    """Each method raises `Unavailable`, `ScriptFailed`, or `OutcomeUnknown` once `timeout` seconds have passed."""
+    """Each call raises `Unavailable`, `ScriptFailed`, or `OutcomeUnknown` once `timeout` seconds have passed."""
+
+    # Whether a script lives on when its channel is killed, and so needs a timeout of its own.
+    is_remote = True
 
     @abstractmethod
-    def feed(self, script: str, chunks: Iterable[bytes], timeout: float) -> bytes:
-        """Run a short script with `chunks` as its input, and return its output."""
+    def open(self, program: str, timeout: float) -> AbstractContextManager[Channel]:
+        """Start `sh -c PROGRAM`. In single quotes, the program reads the same to every login shell."""
 
-    @abstractmethod
-    def stream(self, script: str, timeout: float) -> AbstractContextManager[Readable]:
-        """Run a short script and read its output as it comes. Leaving the block checks how it ended."""
+    def refusal(self, errors: str) -> ClusterError:
+        """What it means when a channel ends, with these errors, before its program has started."""
+        return Unavailable(errors or "The connection was closed.")
 
     def run(self, script: str, timeout: float = CALL_TIMEOUT) -> bytes:
         """Run a script of any length, which never shows in a process list."""
         # sh reads up to the closing brace before it runs anything, so half a script does nothing.
-        return self.feed("exec sh -s", [os.fsencode(f"{{\n{script}\n}} </dev/null\n")], timeout)
+        return self.feed("exec sh -s", [os.fsencode(f"{{\n{script}\n}} </dev/null; exit\n")], timeout)
+
+    def feed(self, script: str, chunks: Iterable[bytes], timeout: float) -> bytes:
+        """Run a short script with `chunks` as its input, and return its output."""
+        with ThreadPoolExecutor(1) as reader, self._start(script, timeout) as call:
+            output = reader.submit(lambda: b"".join(chunks_of(call)))
+            try:
+                # A script that stops reading has failed, and says why at the end of its output.
+                with suppress(BrokenPipeError):
+                    for chunk in chunks:
+                        call.channel.write(chunk)
+            finally:
+                call.channel.end_input()
+                output.exception()  # With its input cut short, the script gets to tidy up.
+            return output.result()
+
+    @contextmanager
+    def stream(self, script: str, timeout: float) -> Iterator[Readable]:
+        """Run a short script and read its output as it comes. Leaving the block checks how it ended."""
+        with self._start(script, timeout) as call:
+            call.channel.end_input()
+            yield call
+            for _ in chunks_of(call):
+                pass
+
+    @contextmanager
+    def _start(self, script: str, timeout: float) -> Iterator[Call]:
+        if self.is_remote:
+            limit = f'! command -v timeout >/dev/null || set -- timeout {timeout + 5:.0f} "$@"'
+            script = f'set -- sh -c {shlex.quote(script)}; {limit}; exec "$@"'
+        deadline = time.monotonic() + timeout
+        while True:
+            call = Call(timeout)
+            with self.open(call.program, timeout) as channel, call.over(channel):
+                if call.start(script):
+                    yield call
+                    return
+                refusal = self.refusal(call.errors())
+            if not isinstance(refusal, Busy) or time.monotonic() > deadline:
+                raise refusal
+            time.sleep(_BUSY_PAUSE)

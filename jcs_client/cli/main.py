@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jcs_client import ApiError, BadInput, JcsError
-from jcs_client.cli import access, operating, packages, submitting, tasks
+from jcs_client.cli import access, operating, packages, secrets, submitting, tasks
 from jcs_client.cli.common import group, note
 from jcs_common.errors import Refusal
 
@@ -16,6 +16,9 @@ for commands in (submitting.app, tasks.app, operating.app, access.app):
 app.add_typer(packages.app, name="package")
 app.add_typer(operating.clusters, name="cluster")
 app.add_typer(operating.queues, name="queue")
+app.add_typer(operating.flavours, name="flavour")
+app.add_typer(operating.images, name="image")
+app.add_typer(secrets.app, name="secret")
 app.add_typer(access.tokens, name="token")
 
 

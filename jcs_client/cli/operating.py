@@ -1,5 +1,6 @@
 """Commands for operators: the server, definitions, clusters and queues."""
 
+from collections import Counter
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,8 @@ from jcs_common.quantities import describe_size
 
 app = group("")
 clusters = group("List, check, drain and delete clusters. `jcs apply` defines them.")
+flavours = group("List flavours. `jcs apply` defines them.")
+images = group("List images. `jcs apply` defines them.")
 queues = group("List queues. `jcs apply` defines them.")
 
 
@@ -34,7 +37,7 @@ def apply(
     files: Annotated[list[str], typer.Option("--file", "-f", help="YAML documents; - reads standard input.")],
     as_json: Json = False,
 ) -> None:
-    """Create or replace clusters, queues, projects and stores. A file goes in whole or not at all."""
+    """Create or replace clusters, queues and other definitions. A file goes in whole or not at all."""
     client = connect()
     applied = client.apply(*files)
     if as_json:
@@ -60,18 +63,29 @@ def show(name: str, as_json: Json = False) -> None:
     if as_json:
         return print_json(cluster)
     for key, value in cluster.items():
-        if value and key not in ("id", "total", "used"):
+        if value and key not in ("id", "total", "used", "nodes"):
             print(f"{key + ':':19}{plain(value)}")
-    return None
+    print()
+    rows = [
+        [n["name"], f"{n['cpu']:g}", describe_size(n["memory"]), _devices(n), n["problem"]] for n in cluster["nodes"]
+    ]
+    return print_table(["node", "cpu", "memory", "accelerators", "problem"], rows)
+
+
+def _devices(node: Object) -> str:
+    counts = Counter(f"{device['type']} {device['kind']}".lstrip() for device in node["devices"])
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 @clusters.command()
 def check(name: Annotated[str | None, typer.Argument(help="Default: all.")] = None, as_json: Json = False) -> None:
-    """Probe a cluster now. Exits 1 unless it is healthy."""
+    """Test access, workdir and scheduler now, and refresh the inventory. Exits 1 unless it is healthy."""
     client = connect()
     found = [client.check_cluster(each) for each in ([name] if name else [c["name"] for c in client.clusters()])]
     if not as_json:
         _print_clusters(found)
+        for node in (node for cluster in found for node in cluster["nodes"] if node["problem"]):
+            note(f"Node {plain(node['name'])}: {plain(node['problem'])}")
     elif name:
         print_json(found[0])
     else:
@@ -105,6 +119,26 @@ def list_queues(as_json: Json = False) -> None:
         return print_list(found)
     rows = [[q["name"], q["status"], _names(q["clusters"]), _names(q["projects"])] for q in found]
     return print_table(["name", "status", "clusters", "projects"], rows)
+
+
+@flavours.command("list")
+def list_flavours(as_json: Json = False) -> None:
+    """List flavours."""
+    found = connect().flavours()
+    rows = [[each["name"], _pairs(each["resources"])] for each in found]
+    print_list(found) if as_json else print_table(["name", "resources"], rows)
+
+
+@images.command("list")
+def list_images(as_json: Json = False) -> None:
+    """List images."""
+    found = connect().images()
+    rows = [[each["name"], each["reference"], _pairs(each["clusters"])] for each in found]
+    print_list(found) if as_json else print_table(["name", "reference", "on clusters"], rows)
+
+
+def _pairs(mapping: Object) -> str:
+    return ", ".join(f"{key}={value}" for key, value in mapping.items())
 
 
 def _names(names: list[str] | None) -> str:

@@ -51,6 +51,10 @@ def run(
     memory: Annotated[str | None, _text("Like 8Gi.")] = None,
     gpu: Annotated[str | None, _text("Like 2 or A100:2.")] = None,
     resource: Annotated[list[str] | None, _text("Any resource, like npu=2.", metavar="KEY=VALUE")] = None,
+    flavour: Annotated[str | None, _text("Named resources.")] = None,
+    nodes: Annotated[int | None, _text("How many nodes, each with those resources.")] = None,
+    image: Annotated[str | None, _text("A name in the image catalogue.")] = None,
+    secret: Annotated[list[str] | None, _text("A project secret, given as a variable.")] = None,
     cluster: Annotated[list[str] | None, _text("A candidate; may be repeated.", "--cluster", "-c")] = None,
     queue: Annotated[str | None, _text("Default: default.", "--queue", "-q")] = None,
     priority: Annotated[str | None, _text("very_low, low, normal, high or very_high.")] = None,
@@ -83,6 +87,10 @@ def run(
         "params": _pairs("--param", param),
         "env": _pairs("--env", env),
         "resources": {key: value for key, value in resources.items() if value is not None},
+        "flavour": flavour,
+        "nodes": nodes,
+        "image": image,
+        "secrets": secret,
         "inputs": _pairs("--input", inputs),
         "output": output,
         "clusters": cluster,
@@ -92,7 +100,9 @@ def run(
         "retry_on": retry_on,
     }
     client = connect(project)
-    given = {key: value for key, value in task.items() if value not in (None, False, {}, [])}
+    given = {
+        key: value for key, value in task.items() if value is not None and value is not False and value not in ({}, [])
+    }
     answer = client.submit(given, dry_run=dry_run)
     if dry_run:
         _print_plan(answer, as_json)

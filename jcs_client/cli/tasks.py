@@ -58,7 +58,7 @@ def show(task: JobName, project: Project = None, as_json: Json = False) -> None:
         print_json(found)
     elif "/" in task:
         print(describe_job(found), end="\n\n")
-        columns = ["number", "state", "cluster", "exit_code", "message"]
+        columns = ["number", "state", "cluster", "nodes", "exit_code", "message"]
         print_table(columns, ([attempt[column] for column in columns] for attempt in found["attempts"]))
     else:
         found["labels"] = ", ".join(f"{key}={value}" for key, value in found["labels"].items())
@@ -86,6 +86,7 @@ def logs(
     task: JobName,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
     attempt: Annotated[int | None, typer.Option(min=1, help="Default: the latest.")] = None,
+    rank: Annotated[int, typer.Option(min=0, help="Of a job on several nodes.")] = 0,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
@@ -94,20 +95,20 @@ def logs(
     if as_json:
         if follow:
             raise BadInput("--json prints one object, so it cannot follow.")
-        return print_json(_whole(client, client.job(task), attempt))
+        return print_json(_whole(client, client.job(task), attempt, rank))
     jobs = _jobs(client, task)
     for job in jobs:
         if len(jobs) > 1:
             note(f"==> {plain(job['name'])} <==")
-        write_log(client.stream_logs(job, follow=follow, attempt=attempt))
+        write_log(client.stream_logs(job, follow=follow, attempt=attempt, rank=rank))
     return None
 
 
-def _whole(client: Client, job: Object, attempt: int | None) -> Object:
+def _whole(client: Client, job: Object, attempt: int | None, rank: int) -> Object:
     """The log so far, as one page."""
-    whole = client.log_page(job, attempt=attempt)
+    whole = client.log_page(job, attempt=attempt, rank=rank)
     while not whole["complete"]:
-        page = client.log_page(job, whole["next_offset"], attempt=whole["attempt"])
+        page = client.log_page(job, whole["next_offset"], attempt=whole["attempt"], rank=rank)
         whole = page | {"text": whole["text"] + page["text"]}
         if not page["text"]:
             break

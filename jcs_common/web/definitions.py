@@ -8,8 +8,7 @@ from rest_framework import mixins, permissions, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jcs_common.database import lock_until_commit
-from jcs_common.definitions import Definition, by_name
+from jcs_common.definitions import Definition, by_name, lock_definitions
 from jcs_common.errors import Invalid
 from jcs_common.names import normalise
 from jcs_common.web.bodies import read_document
@@ -68,7 +67,7 @@ class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewse
         """Replace only the fields given; null restores a field's default."""
         document = read_document(request)
         with document.locating(), transaction.atomic():
-            lock_until_commit("definitions")
+            lock_definitions()
             row, outcome = self._apply(name, self.kind.describe(self.get_object()), document.data)
         return self._answer(row, outcome)
 

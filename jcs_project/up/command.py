@@ -13,6 +13,7 @@ from pathlib import Path
 
 import requests
 
+from clusters.shells.ssh import close_connections
 from jcs_common.home import Home, write_private
 from jcs_project.up import postgres, processes, valkey
 from jcs_project.up.children import SUPERVISED, Child, say, stop_all
@@ -110,6 +111,8 @@ class _Supervisor:
             say("Stopping. Jobs go on, and the next start picks them up.")
         finally:
             stop_all(self.services, 4)
+            for folder in self.home.connections_dir.glob("*"):
+                close_connections(folder)
             stop_all(self.servers, 30)
 
     def _start(self) -> None:

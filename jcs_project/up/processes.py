@@ -9,7 +9,8 @@ from jcs_project.up.children import Child
 
 _PYTHON = [sys.executable, "-P", "-m"]
 _CELERY = [*_PYTHON, "celery", "--quiet", "-A", "jcs_project"]
-_THREADS = {Lane.STEPS: 16, Lane.TRANSFERS: 12}
+# A cluster that hangs can hold 3 threads of the one and 8 of the other, until its calls time out.
+_THREADS = {Lane.STEPS: 32, Lane.TRANSFERS: 32}
 _WEB_THREADS = 32
 
 

@@ -41,10 +41,17 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     reason = OptionalText()
     message = OptionalText()
     cluster = serializers.CharField(source="cluster_name")
-    node = serializers.CharField()
-    devices = serializers.DictField(child=serializers.ListField(child=serializers.CharField()))
+    handle = OptionalText(help_text="The cluster's own id for it.")
+    nodes = OptionalText(source="ran_on", help_text="Where it ran, as its cluster writes that.")
+    ranks = serializers.IntegerField(source="ref.ranks")
+    devices = serializers.SerializerMethodField()
+    image = OptionalText()
     exit_code = serializers.IntegerField(allow_null=True)
     timestamps = AttemptTimesSerializer(source="*")
+
+    def get_devices(self, attempt: Attempt) -> list[dict[str, list[str]]] | None:
+        """The ids given to each rank; null where the cluster's own scheduler chooses."""
+        return [share["devices"] for share in attempt.shares] if attempt.is_pinned else None
 
 
 class JobTimesSerializer(serializers.Serializer[Any]):

@@ -17,10 +17,13 @@ class Attempt(Leasable):
     key = models.CharField(unique=True, help_text="Its name on the cluster.")
     cluster = models.ForeignKey(Cluster, models.SET_NULL, null=True, blank=True, related_name="attempts")
     cluster_name = models.CharField(help_text="Kept when the cluster is deleted.")
-    node = models.CharField()
-    cpu = models.PositiveIntegerField(help_text="Thousandths.")
-    memory = models.PositiveBigIntegerField(help_text="Bytes.")
-    devices = models.JSONField(default=dict, blank=True)
+    cpu = models.PositiveIntegerField(help_text="Thousandths, on each node.")
+    memory = models.PositiveBigIntegerField(help_text="Bytes, on each node.")
+    shares = models.JSONField(help_text="The node and the devices counted for each rank.")
+    is_pinned = models.BooleanField(help_text="Whether it runs on those very nodes and devices.")
+    site_types = models.JSONField(default=dict, blank=True, help_text="The accelerator types to ask the cluster for.")
+    image = models.CharField(blank=True, help_text="As its cluster calls it.")
+    ran_on = models.CharField(blank=True)
     inputs = models.JSONField(default=dict, blank=True, help_text="The digest of each input.")
     copies = models.ManyToManyField(Copy, blank=True, related_name="attempts")
 
@@ -28,6 +31,7 @@ class Attempt(Leasable):
     is_current = models.BooleanField(default=True, help_text="Whether its job's state follows it.")
     handle = models.CharField(blank=True)
     failures = models.PositiveIntegerField(default=0, help_text="Steps that failed in a row in this phase.")
+    silent_since = models.DateTimeField(null=True, blank=True, help_text="Since when polls have had no word of it.")
     outcome = models.CharField(choices=choices(Outcome), blank=True)
     reason = models.CharField(blank=True)
     message = models.TextField(blank=True)
@@ -69,7 +73,8 @@ class Attempt(Leasable):
 
     @property
     def ref(self) -> Ref:
-        return Ref(self.key, self.handle)
+        nodes = tuple(share["node"] for share in self.shares) if self.is_pinned else ()
+        return Ref(self.key, self.handle, len(self.shares), nodes)
 
     @property
     def checkpoint_key(self) -> str:

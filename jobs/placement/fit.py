@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from clusters.resources import Node, Resources, total_of
+from clusters.drivers.base import Share
+from clusters.resources import DEFAULT_POOL, Device, Node, Resources, devices_of, total_of
 from jcs_common.quantities import describe_size, format_cpu, format_duration
 from jobs.placement.snapshot import ClusterView, Demand, Grant, QueueView, Snapshot
 
@@ -44,18 +45,21 @@ class Occupied:
             self.add(grant)
 
     def add(self, grant: Grant) -> None:
-        self._cpu[grant.cluster, grant.node] += grant.cpu
-        self._memory[grant.cluster, grant.node] += grant.memory
-        taken = self._devices[self._owner.get(grant.cluster), grant.node]
-        taken.update((kind, each) for kind, ids in grant.devices.items() for each in ids)
+        for share in grant.shares:
+            self._cpu[grant.cluster, share.node] += grant.cpu
+            self._memory[grant.cluster, share.node] += grant.memory
+            taken = self._devices[self._owner.get(grant.cluster), share.node]
+            taken.update((kind, each) for kind, ids in share.devices.items() for each in ids)
 
     def free(self, cluster: ClusterView, node: Node) -> Node:
         taken = self._devices[self._owner[cluster.name], node.name]
-        return Node(
-            node.name,
-            max(node.cpu - self._cpu[cluster.name, node.name], 0),
-            max(node.memory - self._memory[cluster.name, node.name], 0),
-            tuple(device for device in node.devices if (device.kind, device.id) not in taken),
+        if node.elastic:
+            return node
+        return replace(
+            node,
+            cpu=max(node.cpu - self._cpu[cluster.name, node.name], 0),
+            memory=max(node.memory - self._memory[cluster.name, node.name], 0),
+            devices=tuple(device for device in node.devices if (device.kind, device.id) not in taken),
         )
 
 
@@ -67,33 +71,88 @@ def assess(demand: Demand, queue: QueueView, cluster: ClusterView, occupied: Occ
         return verdict(Fit.EXCLUDED, "is not among the job's clusters")
     if queue.clusters is not None and cluster.name not in queue.clusters:
         return verdict(Fit.EXCLUDED, f"is not open to the queue {queue.name}")
-    if demand.time_limit and cluster.max_time_limit and demand.time_limit > cluster.max_time_limit:
-        return verdict(Fit.NEVER, f"limits jobs to {format_duration(cluster.max_time_limit)}")
-    wanted = demand.resources_on(cluster)
-    if cluster.nodes is not None and all(_shortfall(wanted, node) for node in cluster.nodes):
-        return verdict(Fit.NEVER, f"has {_least_shortfall(wanted, cluster.nodes)}" if cluster.nodes else "has no nodes")
+    if inability := _inability(demand, cluster):
+        return verdict(Fit.NEVER, inability)
+    wanted, pools = demand.resources_on(cluster), set(demand.pools.get(cluster.name) or [DEFAULT_POOL])
+    nodes = [node for node in cluster.nodes or [] if node.elastic or pools.intersection(node.pools)]
+    if cluster.nodes is not None and not _choose(wanted, demand.nodes, nodes):
+        where = "" if DEFAULT_POOL in pools else f" in {', '.join(sorted(pools))}"
+        return verdict(Fit.NEVER, f"has {_lack(wanted, demand.nodes, nodes)}{where}")
     if cluster.status != "online":
         return verdict(Fit.UNAVAILABLE, f"is {cluster.status}")
     if cluster.unreachable:
         return verdict(Fit.UNREACHABLE, "is unreachable")
     if cluster.nodes is None:
         return verdict(Fit.UNAVAILABLE, "has not been probed yet")
+    up = [node for node in nodes if not node.problem]
+    if not _choose(wanted, demand.nodes, up):
+        return verdict(Fit.UNAVAILABLE, "has the nodes that it needs out of service")
 
-    free = [occupied.free(cluster, node) for node in cluster.nodes]
-    roomy = [node for node in free if not _shortfall(wanted, node)]
-    if not roomy:
-        return verdict(Fit.FULL, f"has free {_least_shortfall(wanted, free)}")
-    # The tightest node, so that whole nodes stay free for large jobs.
-    node = min(roomy, key=lambda each: (len(each.devices), each.cpu, each.memory, each.name))
-    load = _load(list(cluster.nodes), free)
-    devices = {kind: _matching(wanted, kind, node)[: asked.count] for kind, asked in wanted.accelerators.items()}
-    grant = Grant(cluster.name, node.name, wanted.cpu, wanted.memory, devices)
+    free = [occupied.free(cluster, node) for node in up]
+    chosen = _choose(wanted, demand.nodes, free)
+    if not chosen:
+        return verdict(Fit.FULL, f"has free {_lack(wanted, demand.nodes, free)}")
+    shares = [Share(node.name, {kind: _ids(wanted, kind, node) for kind in wanted.accelerators}) for node in chosen]
+    image = cluster.images.get(demand.image_on(cluster.name), "")
+    grant = Grant(cluster.name, wanted.cpu, wanted.memory, shares, _site_types(wanted, chosen[0]), image)
+    load = _load(up, free)
     return Verdict(cluster.name, Fit.FITS, f"has room, at {load:.0%} load", grant, load)
 
 
-def _matching(wanted: Resources, kind: str, node: Node) -> list[str]:
+def _inability(demand: Demand, cluster: ClusterView) -> str:
+    able, image = cluster.abilities, demand.image_on(cluster.name)
+    if demand.time_limit and cluster.max_time_limit and demand.time_limit > cluster.max_time_limit:
+        return f"limits jobs to {format_duration(cluster.max_time_limit)}"
+    if not able.data and {"", cluster.name}.intersection(demand.moves_data):
+        return "has no workdir that JCS can reach, so jobs there have no inputs or output"
+    if demand.has_secrets and not able.secrets:
+        return "has no safe way to pass secrets"
+    if demand.nodes > 1 and not able.several_nodes:
+        return "runs jobs on one node only"
+    if image and not able.images:
+        return "cannot run images"
+    if image and image not in cluster.images:
+        return f"does not have the image {image}"
+    return "needs an image, and has no default_image" if able.needs_image and not image else ""
+
+
+def _choose(wanted: Resources, count: int, nodes: Sequence[Node]) -> list[Node]:
+    """A node for each rank, all with one type of accelerator; none if there are too few."""
+    alike: defaultdict[str, list[Node]] = defaultdict(list)
+    # The tightest first, so that whole nodes stay free for large jobs, and no node is added needlessly.
+    roomy = (node for node in nodes if not _shortfall(wanted, node))
+    for node in sorted(roomy, key=lambda n: (n.elastic, n.is_planned, len(n.devices), n.cpu, n.memory, n.name)):
+        group = alike[str(_site_types(wanted, node))]
+        group += [node] * (count if node.elastic else 1)
+        if len(group) >= count:
+            return group[:count]
+    return []
+
+
+def _lack(wanted: Resources, count: int, nodes: Sequence[Node]) -> str:
+    if roomy := sum(not _shortfall(wanted, node) for node in nodes):
+        return f"{roomy} of the {count} nodes needed" + (", but of different types" if roomy >= count else "")
+    return _least_shortfall(wanted, nodes) if nodes else "no nodes"
+
+
+def _matching(wanted: Resources, kind: str, node: Node) -> list[Device]:
     asked = wanted.accelerators[kind]
-    return [device.id for device in node.devices if device.kind == kind and asked.accepts(device.type)]
+    if node.elastic and not any(device.kind == kind for device in node.devices):
+        return list(devices_of(kind, asked.count))
+    return [device for device in node.devices if device.kind == kind and asked.accepts(device.type)]
+
+
+def _ids(wanted: Resources, kind: str, node: Node) -> list[str]:
+    return [device.id for device in _matching(wanted, kind, node)[: wanted.accelerators[kind].count]]
+
+
+def _site_types(wanted: Resources, node: Node) -> dict[str, list[str]]:
+    types = {}
+    for kind, asked in wanted.accelerators.items():
+        if asked.types:
+            first = _matching(wanted, kind, node)[0]
+            types[kind] = [first.site_type] if first.site_type else [] if first.type else list(asked.types)
+    return {kind: names for kind, names in types.items() if names}
 
 
 def _least_shortfall(wanted: Resources, nodes: Sequence[Node]) -> str:
@@ -110,9 +169,9 @@ def _least_shortfall(wanted: Resources, nodes: Sequence[Node]) -> str:
 def _shortfall(wanted: Resources, node: Node) -> str:
     """What the node has too little of; empty if the job fits."""
     lacks = []
-    if node.cpu < wanted.cpu:
+    if node.cpu < wanted.cpu and (node.cpu or not node.elastic):
         lacks.append(f"{format_cpu(node.cpu)} of the {format_cpu(wanted.cpu)} cpu needed")
-    if node.memory < wanted.memory:
+    if node.memory < wanted.memory and (node.memory or not node.elastic):
         has, needs = describe_size(node.memory), describe_size(wanted.memory)
         lacks.append(f"{'just short' if has == needs else has} of the {needs} memory needed")
     for kind, asked in wanted.accelerators.items():
@@ -126,6 +185,9 @@ def _shortfall(wanted: Resources, node: Node) -> str:
 
 
 def _load(nodes: list[Node], free: list[Node]) -> float:
-    """The share in use of the cluster's busiest resource."""
+    """The share in use of the cluster's busiest resource, by our jobs or by everyone's, whichever is more."""
     total, unused = total_of(nodes), total_of(free)
-    return max((1 - unused[name] / amount for name, amount in total.items() if amount), default=0)
+    seen: Counter[str] = Counter()
+    for node in nodes:
+        seen.update(node.used)
+    return max((max(amount - unused[name], seen[name]) / amount for name, amount in total.items() if amount), default=0)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from clusters.drivers.base import Abilities, Share
 from clusters.resources import Node, Resources
 
 
@@ -18,6 +19,12 @@ class Demand:
     clusters: Sequence[str] | None = None
     time_limit: int | None = None
     strategy: str | None = None
+    nodes: int = 1
+    # These three are by cluster, where "" stands for all the others.
+    images: Mapping[str, str] = field(default_factory=dict)
+    moves_data: Sequence[str] = ()
+    pools: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    has_secrets: bool = False
     # What earlier attempts taught.
     prefer: str = ""
     avoid: Sequence[str] = ()
@@ -28,6 +35,9 @@ class Demand:
     def shape(self, queue_id: int) -> str:
         """Jobs of one shape fit in the same places, so one that must wait answers for them all."""
         return hashlib.sha256(json.dumps([queue_id, self.to_json()], sort_keys=True).encode()).hexdigest()[:32]
+
+    def image_on(self, cluster: str) -> str:
+        return self.images.get(cluster) or self.images.get("", "")
 
     def resources_on(self, cluster: "ClusterView") -> Resources:
         return Resources.parse(
@@ -44,6 +54,8 @@ class ClusterView:
     machine: str = ""
     default_resources: Mapping[str, str] = field(default_factory=dict)
     max_time_limit: int | None = None
+    abilities: Abilities = field(default_factory=Abilities)
+    images: Mapping[str, str] = field(default_factory=dict)  # What it calls each that it has.
 
 
 @dataclass(frozen=True)
@@ -55,13 +67,17 @@ class QueueView:
 
 @dataclass(frozen=True)
 class Grant:
-    """Part of a node, held by an attempt or about to be."""
+    """Part of a node for each rank, held by an attempt or about to be.
+
+    Where the cluster's own scheduler picks nodes, the shares only keep count of what JCS has sent there.
+    """
 
     cluster: str
-    node: str
     cpu: int
     memory: int
-    devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    shares: Sequence[Share]
+    site_types: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By kind, if the job asked for a type.
+    image: str = ""
 
 
 @dataclass(frozen=True)

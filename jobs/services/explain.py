@@ -65,10 +65,13 @@ def dry_run(checked: CheckedTask) -> Iterator[dict[str, Any]]:
         yield answer | {"cluster": outcome.cluster, "copies": to_copy, "clusters": decision.verdicts}
 
 
-def _to_copy(job: NamedJob, cluster: str, checked: CheckedTask, present: set[tuple[str, int]]) -> Iterator[Any]:
+def _to_copy(job: NamedJob, cluster: str, checked: CheckedTask, present: set[tuple[str, Any]]) -> Iterator[Any]:
     sources = {source.name: source for source in job.inputs() if source.cluster in ("", cluster)}
     for source in sources.values():
         version = checked.versions.get(source.package)
-        if version and (cluster, version.pk) not in present:
+        if source.upload and (cluster, source.upload) not in present:
+            present.add((cluster, source.upload))
+            yield {"package": source.upload, "size": 0}
+        elif version and (cluster, version.pk) not in present:
             present.add((cluster, version.pk))
             yield {"package": str(version), "size": version.size}

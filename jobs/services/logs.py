@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from clusters.drivers.base import LogChunk
 from clusters.errors import ClusterError
-from clusters.models import ClusterStatus
+from clusters.models import ClusterStatus, Health
 from jcs_common.errors import NotFound, ServiceUnavailable
 from jcs_common.quantities import describe_size
 from jobs.models import Attempt, AttemptLog, Job
@@ -24,8 +24,8 @@ class LogPage:
 
 def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0) -> LogPage:
     """Offsets count the bytes that the job wrote. Without `number`, the latest attempt is read."""
-    if rank:
-        raise NotFound(f"The job runs on one node, so it has no rank {rank}.", attr="rank")
+    if rank >= (nodes := job.get_demand().nodes):
+        raise NotFound(f"The job runs on {nodes} node(s), so it has no rank {rank}. Ranks count from 0.", attr="rank")
     attempt = job.attempts.select_related("cluster").filter(number=number or job.attempt_count).first()
     if attempt is None:
         if number:
@@ -33,7 +33,7 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
         return LogPage("", offset, job.state in FINAL, None)
     if attempt.phase in NEEDS_CLUSTER:
         has_ended = attempt.phase == Phase.RETURNING
-        chunk = _from_cluster(attempt, offset)
+        chunk = _from_cluster(attempt, offset, rank)
         # It may have been returned and cleaned up since its phase was read.
         if chunk.size or job.attempts.filter(pk=attempt.pk, phase__in=NEEDS_CLUSTER).exists():
             return _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
@@ -41,17 +41,19 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
     return _from_store(job, attempt, log, offset) if log else LogPage("", offset, True, attempt.number)
 
 
-def _from_cluster(attempt: Attempt, offset: int) -> LogChunk:
+def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:
     cluster = attempt.cluster
     if cluster is None or attempt.phase == Phase.STAGING:
         return LogChunk(b"", 0)
     if cluster.status == ClusterStatus.OFFLINE:
         problem = "It is offline."
+    elif cluster.health == Health.UNREACHABLE:
+        problem = cluster.message
     elif not cluster.reachable_from_here:
         problem = f"Only {cluster.machine} can read it until the attempt ends."
     else:
         try:
-            return cluster.connect().read_logs(attempt.ref, offset, CHUNK)
+            return cluster.connect().read_logs(attempt.ref, offset, CHUNK, rank)
         except ClusterError as error:
             problem = str(error)
     raise ServiceUnavailable(f"The log is on {cluster}, out of reach. {problem}", code="cluster_unreachable")

@@ -12,6 +12,7 @@ def write_off(attempt: Attempt, actor: str) -> None:
         if not unfinished:
             raise Conflict("It has already finished.")
         cluster = unfinished[0].cluster
-        if cluster and cluster.status != ClusterStatus.OFFLINE and cluster.health != Health.UNREACHABLE:
+        is_heard = cluster and cluster.status != ClusterStatus.OFFLINE and cluster.health != Health.UNREACHABLE
+        if is_heard and not unfinished[0].silent_since:
             raise Conflict(f"{cluster} is neither unreachable nor offline. Cancel the job instead.")
         endings.write_off(ledger, unfinished[0])

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
@@ -14,13 +13,13 @@ from accounts.models import Project
 from clusters.models import Cluster
 from jcs_common import database
 from jcs_common.definitions import by_name
-from jcs_common.errors import Conflict, Invalid, shown, unknown
+from jcs_common.errors import Conflict, Invalid, shown
 from jcs_common.names import normalise, with_suffix
-from jcs_common.quantities import parse_duration
 from jobs import snapshots
 from jobs.models import DEFAULT_QUEUE, Dependency, Job, JobInput, Queue, QueueStatus, Task
 from jobs.placement.planner import why_never
-from jobs.placement.snapshot import Demand, QueueView, Snapshot
+from jobs.placement.snapshot import Demand
+from jobs.services.demands import Catalogue, demand_of, field_to_blame
 from jobs.spec.graph import NamedJob, jobs_of
 from jobs.spec.recipe import Recipe
 from jobs.spec.schema import TaskSpec
@@ -70,13 +69,13 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec))
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
-    able = set()
+    catalogue, able = Catalogue(project, clusters), set()
     for job in checked.jobs:
         _resolve_storage(job, checked)
-        demand = checked.demands[job.name] = _demand(job, clusters)
+        demand = checked.demands[job.name] = demand_of(job, catalogue)
         if (shape := demand.shape(checked.queue.pk)) not in able:
             if never := why_never(demand, queue, snapshot):
-                raise Invalid(never, code="never_fits", attr=_field_to_blame(job, demand, queue, snapshot))
+                raise Invalid(never, code="never_fits", attr=field_to_blame(job, demand, queue, snapshot))
             able.add(shape)
     return checked
 
@@ -87,20 +86,6 @@ def _project(caller: Caller, in_task: str | None, in_request: str | None) -> Pro
     project = caller.project(in_task or in_request)
     caller.require_member(project)
     return project
-
-
-def _field_to_blame(job: NamedJob, demand: Demand, queue: QueueView, snapshot: Snapshot) -> str:
-    """For a job that can never fit: the field without which it could."""
-    allowed = [each.name for each in snapshot.clusters if queue.clusters is None or each.name in queue.clusters]
-    if not allowed and queue.clusters is not None:
-        return "queue"
-    if not set(allowed).intersection(demand.clusters or allowed):
-        return f"{job.prefix}clusters"
-    without = {"time_limit": replace(demand, time_limit=None)}
-    for name in demand.per_cluster:
-        without[f"per_cluster.{name}.resources"] = replace(demand, per_cluster={**demand.per_cluster, name: {}})
-    able = (place for place, relaxed in without.items() if not why_never(relaxed, queue, snapshot))
-    return job.prefix + next(able, "resources")
 
 
 def _open_queue(spec: TaskSpec, project: Project) -> Queue:
@@ -117,31 +102,14 @@ def _resolve_storage(job: NamedJob, checked: CheckedTask) -> None:
     if (store := job.fields.store) not in checked.stores:
         checked.stores[store] = packages.store_for(checked.project, store, f"{job.prefix}store")
     for source in job.inputs():
-        if not source.job and source.package not in checked.versions:
+        if source.package and source.package not in checked.versions:
             checked.versions[source.package] = packages.find_version(checked.project, source.package, source.attr)
-
-
-def _demand(job: NamedJob, clusters: Iterable[str]) -> Demand:
-    fields = job.fields
-    places = {f"clusters.{index}": name for index, name in enumerate(fields.clusters or [])}
-    places |= {f"per_cluster.{name}": name for name in fields.per_cluster}
-    for place, name in places.items():
-        if name not in clusters:
-            raise Invalid(unknown("cluster", name, clusters), code="unknown_cluster", attr=job.prefix + place)
-        if fields.clusters and name not in fields.clusters:
-            raise Invalid(f"{name!r} is not among this job's clusters.", attr=job.prefix + place)
-    overrides = {name: each.resources.as_text() for name, each in fields.per_cluster.items()}
-    return Demand(
-        resources=fields.resources.as_text(),
-        per_cluster={name: resources for name, resources in overrides.items() if resources},
-        clusters=fields.clusters and sorted(fields.clusters),
-        time_limit=parse_duration(fields.time_limit) if fields.time_limit else None,
-        strategy=fields.strategy,
-    )
 
 
 def _store(checked: CheckedTask, caller: Caller, data: Any, **request: str) -> Task:
     spec = checked.spec
+    for source in (source for job in checked.jobs for source in job.inputs() if source.upload):
+        raise Invalid("Only a dry run takes this. Push the folder, and name its package.", attr=source.attr)
     task = Task(
         pk=database.next_id(Task),
         project=checked.project,

@@ -1,10 +1,10 @@
 """The variables that a job is given."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from clusters.resources import DEVICE_VARIABLES
-from jcs_common.errors import shown
+from jcs_common.names import check_variable_name
 
 _SET_BY_JCS = re.compile(
     r"JCS_(TASK_ID|JOB_ID|ATTEMPT|ATTEMPT_KEY|CLUSTER|INPUT_.*|OUTPUT|CHECKPOINT|NUM_NODES|NODE_RANK)"
@@ -14,8 +14,7 @@ _READ_ONLY_IN_BASH = frozenset({"UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", 
 
 
 def check_variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError(f"{shown(name)} is not a variable name: use A to Z, digits and '_', with no digit first.")
+    check_variable_name(name)
     if name in DEVICE_VARIABLES.values():
         raise ValueError(f"JCS sets {name} to the devices it grants. Ask for them under resources.")
     if _SET_BY_JCS.fullmatch(name):
@@ -38,9 +37,8 @@ def job_variables(
     inputs: Mapping[str, str],
     output: str,
     checkpoint: str,
-    devices: Mapping[str, Sequence[str]],
 ) -> dict[str, str]:
-    """`devices` has every kind that the node has, so that a kind with none granted is hidden."""
+    """Those of nodes, ranks and devices are added on the cluster."""
     variables = {
         "JCS_TASK_ID": str(task_id),
         "JCS_JOB_ID": str(job_id),
@@ -49,14 +47,8 @@ def job_variables(
         "JCS_OUTPUT": output,
         "SCH_DATA_OUT": output,
         "JCS_CHECKPOINT": checkpoint,
-        "JCS_NUM_NODES": "1",
-        "JCS_NODE_RANK": "0",
-        DEVICE_VARIABLES["gpu"]: "",
     }
     variables |= {input_variable(name): folder for name, folder in inputs.items()}
-    variables |= {DEVICE_VARIABLES[kind]: ",".join(ids) for kind, ids in devices.items()}
     if dataset := variables.get(input_variable("dataset")):
         variables["SCH_DATA_IN"] = dataset
-    if devices.get("gpu"):
-        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # CUDA then numbers devices as nvidia-smi does.
     return variables

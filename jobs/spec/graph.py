@@ -17,6 +17,7 @@ class InputRef:
     attr: str
     package: str = ""
     job: str = ""
+    upload: str = ""  # A path on the client.
 
 
 @dataclass
@@ -33,6 +34,8 @@ class NamedJob:
                 attr = f"{self.prefix}{f'per_cluster.{cluster}.' if cluster else ''}inputs.{name}"
                 if isinstance(source, str):
                     yield InputRef(name, cluster, attr, package=source)
+                elif "upload" in source:
+                    yield InputRef(name, cluster, attr, upload=source["upload"])
                 else:
                     yield InputRef(name, cluster, f"{attr}.job", job=source["job"])
 

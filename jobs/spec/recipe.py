@@ -6,7 +6,7 @@ from typing import Any
 
 from jcs_common.quantities import parse_duration
 from jobs.spec.params import render
-from jobs.spec.schema import ClusterOverrides, JobFields
+from jobs.spec.schema import JobFields, PerCluster
 
 DEFAULT_GRACE = 30
 
@@ -18,7 +18,7 @@ class Program:
     env: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, fields: ClusterOverrides) -> "Program":
+    def of(cls, fields: PerCluster) -> "Program":
         return cls(render(fields.command or "", fields.params), fields.setup or "", fields.env)
 
 
@@ -30,6 +30,8 @@ class Recipe:
     retries: int = 0
     retry_on: list[str] = field(default_factory=list)
     on_cluster_loss: str = "wait"
+    secrets: list[str] = field(default_factory=list)  # Names only.
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # By cluster.
 
     @classmethod
     def of(cls, job: JobFields) -> "Recipe":
@@ -42,6 +44,8 @@ class Recipe:
             job.retries,
             [str(reason) for reason in job.retry_on],
             str(job.on_cluster_loss),
+            job.secrets,
+            {cluster: overrides.options for cluster, overrides in job.per_cluster.items() if overrides.options},
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from jobs.spec.params import render, size_with_params
 from jobs.states import Priority
 
 MAX_RETRIES = 10_000
+MAX_NODES = 4096
 
 
 class Strategy(StrEnum):
@@ -79,18 +80,14 @@ def _input(value: Any) -> Any:
         if is_path(value):
             raise ValueError(f"{shown(value)} is a path. `jcs submit` uploads those; the API takes a package's name.")
         return normalise(value)
+    if isinstance(value, dict) and list(value) == ["upload"] and isinstance(value["upload"], str):
+        return value  # In a dry run, a path that the client has yet to upload.
     for key in value if isinstance(value, dict) else ():
         if key != "job":
             raise FieldError(unknown("key", key, ["job"]), key, code="unknown_key")
     if not isinstance(value, dict) or not isinstance(value.get("job"), str) or not value["job"]:
         raise ValueError("An input is a package, like digits or digits:3, or another job's output: {job: train}.")
     return {"job": normalise(value["job"])}
-
-
-def _one_node(nodes: int) -> int:
-    if nodes > 1:
-        raise FieldError("Jobs on several nodes are not supported by this version of JCS.", code="not_supported")
-    return nodes
 
 
 _FROM_JOB = {"type": "object", "properties": {"job": {"type": "string"}}, "required": ["job"]}
@@ -100,20 +97,24 @@ Input = Annotated[
 ]
 
 
-class ClusterOverrides(Schema):
-    """What may differ between clusters. Mappings are merged key by key."""
+class JobResources(ResourcesSpec):
+    flavour: Reference | None = Field(None, description="The other keys here change it.")
 
-    reserved = frozenset({"image", "options", "flavour"})
+
+class PerCluster(Schema):
+    """What may differ between clusters. Mappings are merged key by key."""
 
     command: Command | None = Field(None, description="Text runs in a shell; a list is the exact argv.")
     setup: Annotated[str, AfterValidator(_unix_lines)] | None = None
     params: dict[Annotated[str, AfterValidator(_param_name)], Scalar] = {}
     env: dict[Annotated[str, AfterValidator(check_variable)], Scalar] = {}
-    resources: ResourcesSpec = ResourcesSpec()
+    resources: JobResources = JobResources()
+    flavour: Reference | None = Field(None, description="The same as resources.flavour.")
+    image: Reference | None = Field(None, description="A name in the image catalogue.")
     inputs: dict[Annotated[str, AfterValidator(check_input_name)], Input] = {}
 
-    def over(self, base: "ClusterOverrides") -> "ClusterOverrides":
-        return ClusterOverrides.model_construct(
+    def over(self, base: "PerCluster") -> "PerCluster":
+        return PerCluster.model_construct(
             command=self.command or base.command,
             setup=base.setup if self.setup is None else self.setup,
             params=base.params | self.params,
@@ -122,10 +123,15 @@ class ClusterOverrides(Schema):
         )
 
 
-class JobFields(ClusterOverrides):
-    reserved = frozenset({"image", "flavour", "sweep", "secrets"})
+class ClusterOverrides(PerCluster):
+    options: dict[str, Any] = Field({}, description="Those that the cluster's allow_options lists.")
 
-    nodes: Annotated[int, Field(ge=1), AfterValidator(_one_node)] = 1
+
+class JobFields(PerCluster):
+    reserved = frozenset({"sweep"})
+
+    nodes: int = Field(1, ge=1, le=MAX_NODES)
+    secrets: Several[Annotated[str, AfterValidator(check_variable)]] = Field([], description="Given as variables.")
     output: Name | None = Field(None, description="The package that the job's output becomes.")
     store: Reference | None = None
     clusters: Annotated[Several[Reference], Field(min_length=1)] | None = None
@@ -144,9 +150,12 @@ class JobFields(ClusterOverrides):
         _check_runnable(self, info)
         for cluster, overrides in self.per_cluster.items():
             _check_runnable(overrides.over(self), info, "per_cluster", cluster)
+        for index, name in enumerate(self.secrets):
+            if any(name in each.env for each in (self, *self.per_cluster.values())):
+                raise FieldError(f"{name} is also in env.", "secrets", index)
 
 
-def _check_runnable(job: ClusterOverrides, info: ValidationInfo, *path: str) -> None:
+def _check_runnable(job: PerCluster, info: ValidationInfo, *path: str) -> None:
     limits, command = limits_of(info), job.command or ""
     sizes = [
         ("command", "command with its params", limits.command_size, size_with_params(command, job.params)),

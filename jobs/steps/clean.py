@@ -1,6 +1,7 @@
 from clusters import health
 from clusters.errors import ClusterError
 from clusters.models import Cluster
+from clusters.workdir import REMOVAL_TIMEOUT
 from jcs_common.leases import lease_due
 from jobs import nudges
 from jobs.models import Attempt
@@ -8,8 +9,6 @@ from jobs.states import Outcome, Phase
 from jobs.steps import batches
 from jobs.transitions.ledger import Ledger
 from storage.models import Store
-
-_TIMEOUT = 3600
 
 
 def clean(cluster: Cluster) -> None:
@@ -24,7 +23,7 @@ def clean(cluster: Cluster) -> None:
             driver = cluster.connect()
             failures = driver.cleanup([attempt.ref for attempt in attempts])
             if spent:
-                driver.shell.run(driver.workdir.remove_checkpoints(spent), _TIMEOUT)
+                driver.shell.run(driver.workdir.remove_checkpoints(spent), REMOVAL_TIMEOUT)
         except Exception as error:
             batches.postpone(attempts, lease.token, error)
             return
@@ -49,8 +48,10 @@ def tidy() -> None:
 
 
 def tidy_cluster(cluster: Cluster) -> None:
+    if not cluster.abilities.data:
+        return
     try:
         driver = cluster.connect()
-        driver.shell.run(driver.workdir.tidy(), _TIMEOUT)
+        driver.shell.run(driver.workdir.tidy(), REMOVAL_TIMEOUT)
     except ClusterError as error:
         batches.log_failure(f"Could not tidy {cluster}", error)

@@ -32,7 +32,7 @@ _LOG_CHUNK = 8 << 20
 @dataclass
 class _Collected:
     folder: Folder
-    log: AttemptLog | None
+    logs: list[AttemptLog]
     output: Content | Refusal | None
 
 
@@ -44,7 +44,9 @@ def collect(cluster: Cluster) -> None:
         attempts = list(rows.defer("job__recipe", "job__task__document"))
         try:
             driver = cluster.connect()
-            folders = transfers.survey(driver, {each.key: driver.workdir.output(each.key) for each in attempts})
+            paths = {each.key: driver.workdir.output(each.key) for each in attempts}
+            nothing = {key: Folder(path, exists=False, is_empty=True, size=0) for key, path in paths.items()}
+            folders = transfers.survey(driver, paths) if cluster.abilities.data else nothing
         except Exception as error:
             health.record_failure(cluster, error)
             batches.postpone(attempts, lease.token, error)
@@ -64,7 +66,8 @@ def _return(driver: Driver, attempts: Sequence[Attempt], folders: dict[str, Fold
     for attempt in attempts:
         folder = folders[attempt.key]
         try:
-            collected[attempt] = _Collected(folder, _fetch_log(driver, attempt), _fetch_output(driver, attempt, folder))
+            logs = [log for rank in range(attempt.ref.ranks) if (log := _fetch_log(driver, attempt, rank))]
+            collected[attempt] = _Collected(folder, logs, _fetch_output(driver, attempt, folder))
         except Exception as error:
             batches.postpone([attempt], token, error)
     batches.record(list(collected), [Phase.RETURNING], token, lambda ledger, a: _publish(ledger, a, collected[a]))
@@ -82,8 +85,8 @@ def _fetch_output(driver: Driver, attempt: Attempt, folder: Folder) -> Content |
         return refusal
 
 
-def _fetch_log(driver: Driver, attempt: Attempt) -> AttemptLog | None:
-    first = driver.read_logs(attempt.ref, 0, _LOG_CHUNK)
+def _fetch_log(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
+    first = driver.read_logs(attempt.ref, 0, _LOG_CHUNK, rank)
     if not first.size:
         return None
     limit = settings.JCS_LIMITS.log_size
@@ -91,20 +94,20 @@ def _fetch_log(driver: Driver, attempt: Attempt) -> AttemptLog | None:
 
     def kept() -> Iterator[bytes]:
         yield (start := first.data[:gap_start])
-        yield from _log_range(driver, attempt.ref, len(start), gap_start)
-        yield from _log_range(driver, attempt.ref, gap_end, first.size)
+        yield from _log_range(driver, attempt.ref, rank, len(start), gap_start)
+        yield from _log_range(driver, attempt.ref, rank, gap_end, first.size)
 
     store = attempt.job.store
     with store.connect().writing(attempt.job.task.project_id) as writer:
         digest = writer.add(kept())
     return AttemptLog(
-        attempt=attempt, store=store, digest=digest, size=first.size, gap_start=gap_start, gap_end=gap_end
+        attempt=attempt, rank=rank, store=store, digest=digest, size=first.size, gap_start=gap_start, gap_end=gap_end
     )
 
 
-def _log_range(driver: Driver, ref: Ref, offset: int, end: int) -> Iterator[bytes]:
+def _log_range(driver: Driver, ref: Ref, rank: int, offset: int, end: int) -> Iterator[bytes]:
     while offset < end:
-        data = driver.read_logs(ref, offset, min(_LOG_CHUNK, end - offset)).data
+        data = driver.read_logs(ref, offset, min(_LOG_CHUNK, end - offset), rank).data
         if not data:
             raise BrokenArchive("The log shrank while it was being read.")
         offset += len(data)
@@ -113,9 +116,9 @@ def _log_range(driver: Driver, ref: Ref, offset: int, end: int) -> Iterator[byte
 
 def _publish(ledger: Ledger, attempt: Attempt, collected: _Collected) -> None:
     job, output = attempt.job, collected.output
-    if collected.log:
-        collected.log.pk = None  # A batch that was rolled back may have given it one.
-        collected.log.save(force_insert=True)
+    for log in collected.logs:
+        log.pk = None  # A batch that was rolled back may have given it one.
+        log.save(force_insert=True)
     keep = not collected.folder.is_empty and collected.folder.exists
     if attempt.is_current and isinstance(output, Refusal):
         message = f"The command succeeded, but {collected.folder.path} cannot be returned. {output}"

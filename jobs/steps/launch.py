@@ -1,5 +1,4 @@
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -7,16 +6,14 @@ from django.db.models import Exists, OuterRef, Q
 
 from clusters import health
 from clusters.drivers.base import Driver, Launch, Observation, Status
-from clusters.errors import OutcomeUnknown, Rejected, Unavailable
+from clusters.errors import Busy, OutcomeUnknown, Rejected, Unavailable
 from clusters.models import Cluster, ClusterStatus
-from clusters.resources import Accelerators, Resources
-from clusters.workdir import Workdir
 from jcs_common.leases import lease_due
 from jobs import nudges
 from jobs.models import Attempt
-from jobs.spec.environment import input_variable, job_variables
 from jobs.states import Phase, Reason
 from jobs.steps import batches
+from jobs.steps.describing import describe_launch
 from jobs.transitions import endings, progress
 from jobs.transitions.ledger import Ledger
 from storage.models import Copy, CopyState
@@ -49,6 +46,7 @@ def _commit_to_submit(ledger: Ledger, attempt: Attempt) -> None:
 
 def _submit(cluster: Cluster, attempts: Sequence[Attempt], first_time: set[str], token: UUID) -> None:
     answers: Answers = {}
+    never_reached = False
     try:
         driver = cluster.connect()
         answers |= _adopt(driver, [attempt for attempt in attempts if attempt.key not in first_time])
@@ -56,6 +54,7 @@ def _submit(cluster: Cluster, attempts: Sequence[Attempt], first_time: set[str],
         answers |= driver.submit(launches) if launches else {}
     except Exception as error:
         health.record_failure(cluster, error)
+        never_reached = isinstance(error, Unavailable) and not isinstance(error, Busy)
         answers = {attempt.key: answers.get(attempt.key, error) for attempt in attempts}
 
     def apply(ledger: Ledger, attempt: Attempt) -> None:
@@ -64,8 +63,9 @@ def _submit(cluster: Cluster, attempts: Sequence[Attempt], first_time: set[str],
             progress.observe(ledger, attempt, answer)
         elif isinstance(answer, Rejected):
             ledger.move_attempt(attempt, Phase.CLOSED)
+            ledger.nudge(nudges.SYNC, attempt)  # A node may have gone, and the submit may have left files.
             endings.fail(ledger, attempt, Reason.REJECTED, f"{cluster} refused it: {health.explain(answer)}")
-        elif isinstance(answer, Unavailable) and attempt.key in first_time and cluster.unreachable_since:
+        elif isinstance(answer, Unavailable) and attempt.key in first_time and never_reached:
             endings.withdraw(ledger, attempt, Reason.CLUSTER_UNREACHABLE, health.explain(answer))
         else:
             progress.postpone(ledger, attempt, Reason.DELAYED, f"Submitting to {cluster}: {health.explain(answer)}")
@@ -89,11 +89,9 @@ def _adopt(driver: Driver, attempts: Sequence[Attempt]) -> Answers:
 def _launches(driver: Driver, cluster: Cluster, attempts: Sequence[Attempt], answers: Answers) -> list[Launch]:
     """The launches that the driver accepts. The others get their answer here."""
     launches = []
-    kinds = {node.name: {device.kind for device in node.devices} for node in cluster.nodes or []}
     for attempt in attempts:
         try:
-            devices = {kind: [] for kind in kinds.get(attempt.node, ())} | attempt.devices
-            described = _describe(attempt, cluster, driver.workdir, devices)
+            described = describe_launch(attempt, cluster, driver.workdir)
             if objection := driver.validate(described):
                 raise Rejected(objection)
             launches.append(described)
@@ -101,38 +99,3 @@ def _launches(driver: Driver, cluster: Cluster, attempts: Sequence[Attempt], ans
             batches.log_failure(f"Cannot launch {attempt.key}", error)
             answers[attempt.key] = error
     return launches
-
-
-def _describe(attempt: Attempt, cluster: Cluster, workdir: Workdir, devices: Mapping[str, list[str]]) -> Launch:
-    job, key = attempt.job, attempt.key
-    recipe = job.get_recipe()
-    program = recipe.program_on(cluster.name)
-    shared = {name: workdir.copy(digest) for name, digest in attempt.inputs.items()}
-    code = next((name for name in shared if input_variable(name) == input_variable("code")), None)
-    checkpoint = workdir.checkpoint(attempt.checkpoint_key)
-    variables = job_variables(
-        task_id=job.task_id,
-        job_id=job.pk,
-        attempt=attempt.number,
-        cluster=cluster.name,
-        inputs=shared | ({code: workdir.code(key)} if code else {}),
-        output=workdir.output(key),
-        checkpoint=checkpoint,
-        devices=devices,
-    )
-    time_limit = job.get_demand().time_limit or cluster.max_time_limit
-    accelerators = {kind: Accelerators(len(ids)) for kind, ids in attempt.devices.items()}
-    return Launch(
-        key=key,
-        command=program.command,
-        env=variables | program.env,
-        setups=[cluster.setup, program.setup],
-        shell=shlex.split(cluster.shell),
-        code=shared[code] if code else "",
-        inputs=list(shared.values()),
-        checkpoint=checkpoint,
-        resources=Resources(attempt.cpu, attempt.memory, accelerators),
-        node=attempt.node,
-        time_limit=time_limit,
-        grace=recipe.grace_within(time_limit),
-    )

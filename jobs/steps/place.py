@@ -4,7 +4,7 @@ from django.db import transaction
 
 from clusters.health import explain
 from clusters.models import Cluster
-from jcs_common.database import lock_until_commit
+from jcs_common.definitions import lock_definitions
 from jobs import nudges, snapshots
 from jobs.models import Job
 from jobs.placement.planner import plan
@@ -19,7 +19,7 @@ _RETRY_AFTER_ERROR = timedelta(seconds=30)
 @transaction.atomic
 def place() -> None:
     """One bounded pass. The lock makes its snapshot the only one that capacity is handed out from."""
-    lock_until_commit("placement")
+    lock_definitions()
     lines = snapshots.queued_lines(BATCH)
     if not lines:
         return

@@ -5,7 +5,7 @@ from django.db.models import Case, DurationField, ExpressionWrapper, F, Value, W
 from django.db.models.functions import Least, Now
 
 from clusters import health
-from clusters.drivers.base import Status
+from clusters.drivers.base import Observation, Status
 from clusters.errors import ScriptFailed
 from clusters.models import Cluster
 from jcs_common.leases import update_unlocked
@@ -16,18 +16,21 @@ from jobs.steps import batches
 from jobs.transitions import progress
 
 POLL_BATCH = 1000
-LONGEST_INTERVAL = timedelta(seconds=5)
 
 
 def poll(cluster: Cluster) -> None:
     """One call for all that is due. It needs no lease: what it learns stays true, whoever records it."""
+    longest = timedelta(seconds=cluster.driver_class.longest_poll if cluster.driver_class else 5)
     # The younger the attempt, the sooner the next look. One that is stopping gets one every tick.
     interval = Case(
         When(phase=Phase.STOPPING, then=Value(timedelta(milliseconds=500))),
-        default=Least(ExpressionWrapper((Now() - F("submitted_at")) / 4, DurationField()), Value(LONGEST_INTERVAL)),
+        default=Least(ExpressionWrapper((Now() - F("submitted_at")) / 4, DurationField()), Value(longest)),
     )
-    due = cluster.attempts.filter(phase__in=POLLED, due_at__lte=Now()).order_by("due_at")
-    ids = update_unlocked(due, POLL_BATCH, due_at=Now() + interval)
+    polled = cluster.attempts.filter(phase__in=POLLED).order_by("due_at")
+    due = polled.filter(due_at__lte=Now())
+    # A remote call costs about the same for all as for one, and they then fall due together.
+    asked = polled if cluster.driver != "local" and due.exists() else due
+    ids = update_unlocked(asked, POLL_BATCH, due_at=Now() + interval)
     if not ids:
         return
     rows = Attempt.objects.filter(pk__in=ids, phase__in=POLLED).select_related("job")
@@ -47,6 +50,7 @@ def poll(cluster: Cluster) -> None:
         return
     # Until its cancel has gone through, an absent attempt can still be started by a late submit.
     seen = {key: found for key, found in seen.items() if found.status != Status.ABSENT or key not in unfenced}
+    seen = {attempt.key: Observation(Status.UNKNOWN) for attempt in attempts if attempt.key not in unfenced} | seen
     news = [attempt for attempt in attempts if attempt.key in seen and progress.is_news(attempt, seen[attempt.key])]
     batches.record(news, POLLED, None, lambda ledger, attempt: progress.observe(ledger, attempt, seen[attempt.key]))
     if len(ids) == POLL_BATCH:

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from django.conf import settings
 
-from clusters import health
-from clusters.drivers.base import Driver, Ref, Status
+from clusters import connections, health
+from clusters.drivers.base import Driver, Status
 from clusters.errors import ClusterError
 from clusters.models import Cluster
 from jcs_common import database
@@ -24,14 +24,16 @@ _ORPHANS_SHOWN = 100
 
 
 def sync_clusters() -> None:
+    connections.close_stale()
     for cluster in health.contactable():
         nudges.nudge(nudges.SYNC, cluster)
 
 
 def sync(cluster: Cluster) -> None:
     before = cluster.health, cluster.inventory
-    if not health.probe(cluster):
-        _reschedule_from(cluster)
+    is_healthy = health.probe(cluster)
+    _reschedule_from(cluster)
+    if not is_healthy:
         return
     if (cluster.health, cluster.inventory) != before:
         nudges.PLACE.nudge()
@@ -42,33 +44,33 @@ def sync(cluster: Cluster) -> None:
 
 
 def _reschedule_from(cluster: Cluster) -> None:
-    """Called only after a failed contact, so our own downtime alone never moves a job."""
+    """Called just after a probe, and acts only on what that could not reach, so our own downtime moves no job."""
     grace = settings.JCS_CLUSTER_LOSS_SECONDS
-    if not cluster.unreachable_since or database.now() - cluster.unreachable_since < timedelta(seconds=grace):
-        return
+    cutoff = database.now() - timedelta(seconds=grace)
     phases = [Phase.SUBMITTING, Phase.PENDING, Phase.RUNNING]
     movable = cluster.attempts.filter(phase__in=phases, job__recipe__on_cluster_loss=OnClusterLoss.RESCHEDULE)
-    message = f"{cluster} has been unreachable for over {format_duration(grace)}."
-    batches.record(
-        list(movable.select_related("job")),
-        phases,
-        None,
-        lambda ledger, each: endings.abandon(ledger, each, message),
-    )
+    if cluster.unreachable_since and cluster.unreachable_since <= cutoff:
+        lost, what = list(movable.select_related("job")), str(cluster)
+    else:
+        silent, down = movable.filter(silent_since__lte=cutoff).select_related("job"), cluster.config().down
+        lost, what = [each for each in silent if down.intersection(each.ref.nodes)], f"Its host on {cluster}"
+    message = f"{what} has been unreachable for over {format_duration(grace)}."
+    batches.record(lost, phases, None, lambda ledger, each: endings.abandon(ledger, each, message))
 
 
 def _sweep_orphans(cluster: Cluster, driver: Driver) -> None:
     prefix = f"{Installation.get().key}-"
     keys = {key for key in driver.list_owned() if key.startswith(prefix)}
-    phases = dict(Attempt.objects.filter(key__in=keys).values_list("key", "phase"))
+    known = Attempt.objects.filter(key__in=keys).only("key", "phase", "cluster", "handle", "shares", "is_pinned")
 
     # After a restore from backup these may be somebody's real work, so they are only reported.
-    strangers = sorted(keys - phases.keys())[:_ORPHANS_SHOWN]
+    strangers = sorted(keys - {attempt.key for attempt in known})[:_ORPHANS_SHOWN]
     if strangers != cluster.orphans:
         logger.warning("Attempts on %s that this database does not know: %s", cluster, ", ".join(strangers) or "none")
         Cluster.objects.filter(pk=cluster.pk).update(orphans=strangers)
 
-    if closed := [Ref(key) for key, phase in phases.items() if phase == Phase.CLOSED]:
+    # Clusters may share a workdir, and only an attempt's own can tell whether it still runs.
+    if closed := [each.ref for each in known if each.phase == Phase.CLOSED and each.cluster_id == cluster.pk]:
         driver.cancel(closed)
-        ended = driver.poll(closed)
-        driver.cleanup([Ref(key) for key, seen in ended.items() if seen.status in (Status.FINISHED, Status.ABSENT)])
+        ended = {key for key, seen in driver.poll(closed).items() if seen.status in (Status.FINISHED, Status.ABSENT)}
+        driver.cleanup([ref for ref in closed if ref.key in ended])

@@ -3,6 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 
 from clusters.models import Cluster
 from jobs import nudges
@@ -55,7 +56,7 @@ def _inputs(cluster_of: Mapping[int, str]) -> defaultdict[int, dict[str, Version
 def _attempt(
     job: Job, grant: Grant, clusters: Mapping[str, Cluster], prefix: str, inputs: Mapping[str, Version]
 ) -> Attempt:
-    number = job.attempt_count + 1
+    number, is_pinned = job.attempt_count + 1, not clusters[grant.cluster].abilities.picks_nodes
     return Attempt(
         job=job,
         number=number,
@@ -63,9 +64,12 @@ def _attempt(
         key=f"{prefix}-{job.pk}-{number}-{secrets.token_hex(4)}",
         cluster=clusters[grant.cluster],
         cluster_name=grant.cluster,
-        node=grant.node,
         cpu=grant.cpu,
         memory=grant.memory,
-        devices=grant.devices,
+        shares=[asdict(share) for share in grant.shares],
+        is_pinned=is_pinned,
+        site_types=grant.site_types,
+        image=grant.image,
+        ran_on=",".join(share.node for share in grant.shares) if is_pinned else "",
         inputs={name: version.digest for name, version in inputs.items()},
     )

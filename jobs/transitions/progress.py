@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from clusters.drivers.base import Cause, Observation, Status
 from jcs_common.backoff import backoff
+from jobs import nudges
 from jobs.models import Attempt
 from jobs.states import JobState, Outcome, Phase, Reason
 from jobs.transitions import endings
@@ -19,17 +20,19 @@ _FAILURES: dict[Cause, tuple[Reason, str]] = {
     Cause.OUT_OF_MEMORY: (Reason.OUT_OF_MEMORY, "It ran out of memory."),
     Cause.CANCELLED: (Reason.PREEMPTED, "It was stopped on {cluster}, from outside JCS."),
     Cause.PREEMPTED: (Reason.PREEMPTED, "It was evicted from {cluster}."),
+    Cause.IMAGE_UNAVAILABLE: (Reason.IMAGE_UNAVAILABLE, "Its image could not be started on {cluster}."),
+    Cause.REJECTED: (Reason.REJECTED, "{cluster} refused it."),
     Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input had vanished from {cluster}."),
     Cause.START_FAILED: (
         Reason.STAGING_FAILED,
-        "Its folder on {cluster} could not be prepared; its log says why.",
+        "It could not be started on {cluster}; its log may say why.",
     ),
     Cause.LOST: (Reason.LOST, "It vanished from {cluster} without leaving a result."),
 }
 
 
 def is_news(attempt: Attempt, seen: Observation) -> bool:
-    if seen.status in (Status.FINISHED, Status.ABSENT):
+    if seen.status in (Status.FINISHED, Status.ABSENT) or (seen.status == Status.UNKNOWN) != bool(attempt.silent_since):
         return True
     if seen.status == Status.RUNNING:
         return attempt.phase == Phase.PENDING
@@ -38,11 +41,12 @@ def is_news(attempt: Attempt, seen: Observation) -> bool:
 
 def observe(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
     """Apply what a submit or a poll saw. Absent is passed only once the attempt can no longer start."""
+    _note_silence(ledger, attempt, seen)
     if seen.status == Status.UNKNOWN:
         return
     if seen.status == Status.ABSENT:
         seen = Observation(Status.FINISHED, cause=Cause.LOST)
-    ledger.note(attempt, handle=attempt.handle or seen.handle)
+    ledger.note(attempt, handle=seen.handle or attempt.handle, ran_on=seen.nodes or attempt.ran_on)
     if seen.status == Status.QUEUED:
         if attempt.phase == Phase.SUBMITTING:
             ledger.advance(attempt, Phase.PENDING, message=seen.message)
@@ -56,6 +60,19 @@ def observe(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
             ledger.advance(attempt, Phase.RUNNING)
     if seen.status == Status.FINISHED:
         _finish(ledger, attempt, seen)
+
+
+def _note_silence(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
+    """Its cluster answers, but not for this attempt: one host of a pool is down, say."""
+    is_silent = seen.status == Status.UNKNOWN
+    if is_silent == bool(attempt.silent_since):
+        return
+    ledger.note(attempt, silent_since=ledger.now if is_silent else None)
+    if is_silent:
+        ledger.nudge(nudges.SYNC, attempt)
+    if attempt.is_current and attempt.phase != Phase.STOPPING:
+        message = f"{attempt.cluster_name} cannot say how it is doing. {seen.message}".strip() if is_silent else ""
+        ledger.note(attempt.job, reason=Reason.CLUSTER_UNREACHABLE if is_silent else "", message=message)
 
 
 def _moment(ledger: Ledger, ago: float | None, earliest: datetime | None) -> datetime:

@@ -42,6 +42,8 @@ def retry(task: Task, actor: str) -> None:
     with changing([task.pk], actor) as ledger:
         if task.jobs.filter(state=JobState.HELD).exists():
             raise Conflict(f"The task {task.name!r} is held. Release it first.", code="nothing_to_retry")
+        if stopping := task.jobs.filter(state=JobState.STOPPING).first():
+            raise Conflict(f"The job {stopping.name!r} is still stopping. Retry once it has.", code="still_stopping")
         jobs = _with_blocked(ledger, task.jobs.filter(state__in=UNSUCCESSFUL))
         if not jobs:
             raise Conflict(f"No job of {task.name!r} has failed or been cancelled.", code="nothing_to_retry")

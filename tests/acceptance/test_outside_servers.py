@@ -60,7 +60,7 @@ def test_with_the_database_down_the_answer_is_503_and_jobs_go_on(outside, puppet
             outside.client.run("true")
         assert (refusal.value.status, refusal.value.errors[0].code) == (503, "database_unavailable")
         assert (outside.get("/healthz").status_code, checks(outside)["database"]) == (200, "unreachable")
-        assert puppet.await_start().is_running()
+        assert puppet.process().is_running()
         puppet.finish()
     finally:
         outside.database.start()

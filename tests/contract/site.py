@@ -1,25 +1,35 @@
 import secrets
+from dataclasses import replace
 
-from clusters.drivers.base import Launch, Observation, Ref, Status
+from clusters.drivers.base import Launch, Observation, Share, Status
+from clusters.resources import Resources
 from tests.support.waiting import eventually
 
 
 class Site:
-    """One cluster, seen through its driver alone."""
+    """One cluster, seen through its driver alone. Jobs there can read and write pytest's temporary folders."""
 
     def __init__(self, driver):
         self.driver = driver
         self.nodes = driver.probe(may_create=True)
-        self.keys = []
+        self.launches = []
 
-    def launch(self, command, **fields):
-        self.keys.append(f"jcstest-{len(self.keys)}-1-{secrets.token_hex(4)}")
-        return Launch(self.keys[-1], command, node=self.nodes[0].name, **fields)
+    def evict(self, ref, puppet):
+        """Do what the cluster does when it wants a node back."""
+        puppet.process().parent().terminate()
+
+    def launch(self, command, nodes=1, **fields):
+        key = f"jcstest-{len(self.launches)}-1-{secrets.token_hex(4)}"
+        is_pinned = not self.driver.abilities(self.driver.config).picks_nodes
+        shares = [Share(node.name) for node in self.nodes[:nodes]] if is_pinned else ()
+        defaults = {"resources": Resources(cpu=100), "shares": shares}
+        self.launches.append(Launch(key, command, nodes=nodes, **defaults | fields))
+        return self.launches[-1]
 
     def submit(self, launch):
         answer = self.driver.submit([launch])[launch.key]
         assert isinstance(answer, Observation), answer
-        return Ref(launch.key, answer.handle)
+        return replace(launch.ref, handle=answer.handle)
 
     def start(self, command, **fields):
         return self.submit(self.launch(command, **fields))
@@ -27,19 +37,26 @@ class Site:
     def see(self, ref):
         return self.driver.poll([ref]).get(ref.key, Observation(Status.UNKNOWN))
 
-    def finish(self, ref):
-        return eventually(lambda: (seen := self.see(ref)).status == Status.FINISHED and seen)
+    def reach(self, ref, status):
+        return eventually(lambda: (seen := self.see(ref)).status == status and seen, explain=lambda: self.see(ref))
 
-    def log(self, ref):
-        return self.driver.read_logs(ref, 0, 1 << 20).data.decode()
+    def finish(self, ref):
+        return self.reach(ref, Status.FINISHED)
+
+    def log(self, ref, rank=0):
+        return self.driver.read_logs(ref, 0, 1 << 20, rank).data.decode()
 
     def output_of(self, command, **fields):
         ref = self.start(command, **fields)
-        assert self.finish(ref).exit_code == 0, self.log(ref)
+        assert (seen := self.finish(ref)).exit_code == 0, (seen, self.log(ref))
         return self.log(ref)
 
+    def shell(self, script):
+        return self.driver.shell.run(self.driver.workdir.enter() + script).decode()
+
     def stop_all(self):
-        refs = [Ref(key) for key in self.keys]
+        refs = [launch.ref for launch in self.launches]
         self.driver.cancel(refs)
         for ref in refs:
             self.finish(ref)
+        self.driver.cleanup(refs)

@@ -2,29 +2,24 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from clusters.drivers.base import Cause, Ref, Status
-from clusters.errors import OutcomeUnknown, Unavailable
+from clusters.errors import ClusterError, OutcomeUnknown
 from tests.support.commands import is_alive
+from tests.support.waiting import eventually
 
-
-def test_a_wrapper_that_is_terminated_reports_an_eviction(site, puppet):
-    ref = site.start(puppet.command())
-
-    puppet.await_start().parent().terminate()
-
-    assert site.finish(ref).cause == Cause.PREEMPTED
-    assert not puppet.is_running
+pytestmark = pytest.mark.sites("local", "ssh")
 
 
 def test_a_command_whose_wrapper_was_killed_is_stopped_before_it_is_lost(site, puppet):
     ref = site.start(puppet.command())
 
-    puppet.await_start().parent().kill()
+    puppet.process().parent().kill()
 
     assert site.finish(ref).cause == Cause.LOST
     assert not puppet.is_running
@@ -57,7 +52,7 @@ def test_an_unmounted_workdir_is_an_outage_not_an_empty_cluster(site):
         lambda: site.driver.submit([launch]),
         lambda: site.driver.probe(may_create=False),
     ):
-        with pytest.raises(Unavailable, match="Is its disk mounted"):
+        with pytest.raises(ClusterError, match="Is its disk mounted"):
             call()
 
     shutil.rmtree(root)
@@ -67,7 +62,7 @@ def test_an_unmounted_workdir_is_an_outage_not_an_empty_cluster(site):
 
 def test_a_finished_attempt_leaves_no_timer_behind(site, puppet):
     ref = site.start(puppet.command(), time_limit=86400)
-    wrapper = puppet.await_start().parent()
+    wrapper = puppet.process().parent()
     helpers = wrapper.children(recursive=True)
 
     puppet.let_go()
@@ -78,6 +73,36 @@ def test_a_finished_attempt_leaves_no_timer_behind(site, puppet):
 
 def test_a_script_that_hangs_is_ended_at_its_timeout(site, puppet):
     with pytest.raises(OutcomeUnknown, match="No answer"):
-        site.driver.shell.run(puppet.command(), timeout=0.5)
+        site.driver.shell.run(puppet.command(), timeout=2)
 
-    assert not any(psutil.pid_exists(pid) for pid in puppet.pids())
+    eventually(lambda: puppet.starts and not puppet.is_running)
+
+
+def test_a_command_that_ends_while_the_workdir_is_away_keeps_its_result(site, puppet):
+    checkpoint = site.driver.workdir.checkpoint("job")
+    ref = site.start(puppet.command(first='touch "$KEPT/epoch"'), checkpoint=checkpoint, env={"KEPT": checkpoint})
+    wrapper, root = puppet.process().parent(), Path(site.driver.workdir.root)
+
+    away = root.rename(root.with_name("away"))
+    puppet.finish()
+    eventually(lambda: ["sleep", "1"] in command_lines(wrapper))
+    away.rename(root)
+
+    seen = site.finish(ref)
+    assert (seen.cause, seen.exit_code, seen.left_checkpoint) == (Cause.EXITED, 0, True)
+
+
+def test_killing_the_timers_sleep_does_not_lift_the_time_limit(site, puppet):
+    ref = site.start(puppet.command(), time_limit=4, grace=0)
+    command = puppet.process()
+    timer = eventually(lambda: next((each for each in command.parent().children() if "timer" in each.cmdline()), None))
+
+    eventually(timer.children)[0].kill()
+
+    assert site.finish(ref).cause == Cause.TIME_LIMIT
+
+
+def command_lines(process):
+    with suppress(psutil.NoSuchProcess):
+        return [child.cmdline() for child in process.children()]
+    return []

@@ -1,6 +1,6 @@
 """Logs, checkpoints and clean-up."""
 
-from clusters.drivers.base import LogChunk, Ref
+from clusters.drivers.base import LogChunk
 from tests.support.waiting import eventually
 
 
@@ -9,7 +9,7 @@ def test_the_log_can_be_read_while_the_command_runs(site, puppet):
 
     eventually(lambda: site.log(ref) == "out\nerr\n")
 
-    assert puppet.await_start().is_running()
+    assert puppet.process().is_running()
 
 
 def test_reopening_a_standard_stream_loses_nothing(site):
@@ -25,7 +25,7 @@ def test_a_chunk_is_bounded_and_exact(site):
 
 
 def test_an_attempt_that_has_not_started_has_an_empty_log(site):
-    assert site.driver.read_logs(Ref(site.launch("true").key), 0, 10) == LogChunk(b"", 0)
+    assert site.driver.read_logs(site.launch("true").ref, 0, 10) == LogChunk(b"", 0)
 
 
 def test_a_checkpoint_is_reported_and_reaches_the_next_attempt(site):

@@ -1,10 +1,14 @@
 """A key's command starts at most once, and gets what it was promised."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from uuid import uuid4
 
+import psutil
 import pytest
 
-from clusters.drivers.base import Cause, Ref, Status
+from clusters.drivers.base import Cause, Status
+from tests.support.files import write_tree
 
 AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "$(HOME)", "`id`", "a\nb", "\\", "*", "", "-n", "%j", "数据"]
 
@@ -12,6 +16,7 @@ AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "$(HOME)", "`id`", "a\nb", 
 def test_a_probe_finds_a_node_with_cpus_and_memory(site):
     assert site.nodes[0].cpu >= 1000
     assert site.nodes[0].memory > 0
+    assert site.nodes[0].problem == ""
 
 
 @pytest.mark.parametrize("code", [0, 7, 127, 143, 255])
@@ -23,16 +28,16 @@ def test_the_exit_code_is_reported(site, code):
 
 
 def test_a_key_that_was_never_submitted_is_absent(site):
-    assert site.see(Ref(site.launch("true").key)).status == Status.ABSENT
+    assert site.see(site.launch("true").ref).status == Status.ABSENT
 
 
 def test_the_key_alone_finds_a_running_attempt(site, puppet):
     ref = site.start(puppet.command())
     puppet.await_start()
 
-    seen = site.see(Ref(ref.key))
+    seen = site.reach(replace(ref, handle=""), Status.RUNNING)
 
-    assert (seen.status, seen.handle) == (Status.RUNNING, ref.handle)
+    assert seen.handle == site.see(ref).handle != ""
 
 
 def test_rival_submits_start_the_command_once_and_keep_its_log(site, puppet):
@@ -64,7 +69,9 @@ def test_many_are_submitted_and_polled_in_one_call(site):
 
     answers = site.driver.submit(launches)
 
-    assert [site.finish(Ref(each.key, answers[each.key].handle)).exit_code for each in launches] == list(range(8))
+    assert [site.finish(replace(each.ref, handle=answers[each.key].handle)).exit_code for each in launches] == list(
+        range(8)
+    )
 
 
 def test_a_list_is_the_exact_argv(site):
@@ -94,11 +101,11 @@ def test_the_servers_environment_does_not_reach_a_job(site, monkeypatch):
 
 
 def test_setups_run_in_order_in_the_commands_shell(site):
-    assert site.output_of("greet", setups=["name=site", 'greet() { echo "hello $name"; }']) == "hello site\n"
+    assert site.output_of("greet", cluster_setup="name=site", setup='greet() { echo "hello $name"; }') == "hello site\n"
 
 
 def test_a_failing_setup_keeps_the_command_from_running(site):
-    ref = site.start("echo ran", setups=["sh -c 'exit 3'\necho went on"])
+    ref = site.start("echo ran", setup="sh -c 'exit 3'\necho went on")
 
     seen = site.finish(ref)
 
@@ -113,3 +120,33 @@ def test_a_missing_input_keeps_the_command_from_running(site, puppet):
 
 def test_a_command_that_reads_its_input_does_not_hang(site):
     assert site.output_of("cat; echo done") == "done\n"
+
+
+def test_a_job_without_gpus_sees_none(site):
+    assert site.output_of('echo "<${CUDA_VISIBLE_DEVICES-unset}>"') == "<>\n"
+
+
+def test_a_secret_reaches_the_job_and_is_in_no_argument_or_lasting_file(site, puppet):
+    value = f"it's\n{uuid4()}"
+    ref = site.start(puppet.command(first='printf %s "$TOKEN" | wc -c'), secrets={"TOKEN": value})
+    puppet.await_start()
+
+    arguments = [" ".join(each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"])]
+    puppet.let_go()
+    site.finish(ref)
+
+    assert site.log(ref).strip() == str(len(value))
+    assert [line for line in arguments if value[5:] in line] == []
+    assert site.shell(f"grep -rl {value[5:]} attempts/{ref.key} || :") == ""
+
+
+def test_a_bootstrap_script_gets_the_command_and_all_but_the_secrets_as_arguments(site, tmp_path):
+    script = write_tree(tmp_path, {"boot": '#!/bin/sh\nprintf \'%s\\0\' "$TOKEN" "$@"\n'}) / "boot"
+    script.chmod(0o755)
+
+    log = site.output_of("train 'a b'", bootstrap=str(script), env={"NOTE": "two\nlines"}, secrets={"TOKEN": "hush"})
+
+    token, command, *variables = log.split("\0")
+    assert (token, command) == ("hush", "train 'a b'")
+    assert {"NOTE=two\nlines", "JCS_NODE_RANK=0", "JCS_NUM_NODES=1", "CUDA_VISIBLE_DEVICES="} <= set(variables)
+    assert "hush" not in "".join(variables)

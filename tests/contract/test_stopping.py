@@ -1,10 +1,12 @@
 """Once an attempt is reported finished, nothing of it runs or can start."""
 
-from clusters.drivers.base import Cause, Ref
+from dataclasses import replace
+
+from clusters.drivers.base import Cause
 
 
 def test_a_cancel_warns_before_it_kills(site, puppet):
-    ref = site.start(puppet.command(first="trap 'echo saved; exit 0' TERM"), grace=60)
+    ref = site.start(puppet.command(first="trap 'echo saved; exit 0' TERM"), grace=600)
     puppet.await_start()
 
     site.driver.cancel([ref])
@@ -18,7 +20,7 @@ def test_a_cancel_needs_no_handle_and_can_be_repeated(site, puppet):
     puppet.await_start()
 
     for _ in range(3):
-        site.driver.cancel([Ref(ref.key)])
+        site.driver.cancel([replace(ref, handle="")])
 
     assert site.finish(ref).cause == Cause.CANCELLED
     assert not puppet.is_running
@@ -27,7 +29,7 @@ def test_a_cancel_needs_no_handle_and_can_be_repeated(site, puppet):
 def test_a_cancel_keeps_a_late_submit_from_starting(site, puppet):
     launch = site.launch(puppet.command())
 
-    site.driver.cancel([Ref(launch.key)])
+    site.driver.cancel([launch.ref])
 
     assert site.finish(site.submit(launch)).cause == Cause.CANCELLED
     assert puppet.starts == 0
@@ -81,7 +83,7 @@ def test_stopping_one_attempt_leaves_the_others(site, new_puppet):
 
 
 def test_the_time_limit_warns_and_then_kills(site, puppet):
-    ref = site.start(puppet.command(first="trap 'echo warned' TERM"), time_limit=2, grace=0.5)
+    ref = site.start(puppet.command(first="trap 'echo warned' TERM"), time_limit=4, grace=1)
 
     assert site.finish(ref).cause == Cause.TIME_LIMIT
     assert "warned" in site.log(ref)
@@ -92,3 +94,13 @@ def test_a_command_that_signals_its_own_group_still_reports(site):
     seen = site.finish(site.start("kill -KILL 0"))
 
     assert (seen.cause, seen.exit_code) == (Cause.EXITED, 137)
+
+
+def test_an_eviction_is_no_success_even_if_the_command_exits_0(site, puppet):
+    ref = site.start(puppet.command(first="trap 'exit 0' TERM"))
+    puppet.await_start()
+
+    site.evict(ref, puppet)
+
+    assert site.finish(ref).cause == Cause.PREEMPTED
+    assert not puppet.is_running

@@ -59,7 +59,7 @@ def test_an_eviction_is_retried_on_the_infrastructures_budget(scheduler, api, pu
     job = api.start(puppet.command(then='[ "$JCS_ATTEMPT" = 3 ]'), retries=1)
     scheduler.reach(job, "running")
 
-    puppet.await_start().parent().terminate()
+    puppet.process().parent().terminate()
     scheduler.until(lambda: puppet.starts == 2)
     puppet.let_go()
 

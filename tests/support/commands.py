@@ -1,6 +1,9 @@
 """Jobs that a test can watch and steer through files."""
 
+import os
+import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,28 +21,34 @@ class Puppet:
 
     def command(self, first=":", then=":"):
         here = self._quoted
-        return (
-            f"{first}\necho $$ >>{here}/starts\nwhile [ -d {here} ] && [ ! -e {here}/go ]; do sleep 0.05; done\n{then}"
-        )
+        note = f"echo $$ $(readlink /proc/self/ns/pid) >>{here}/starts"
+        return f"{first}\n{note}\nwhile [ -d {here} ] && [ ! -e {here}/go ]; do sleep 0.05; done\n{then}"
 
     def in_own_shell(self, **parts):
         return shlex.join(["sh", "-c", self.command(**parts)])
 
     def pids(self):
-        starts = self.folder / "starts"
-        return [int(pid) for pid in starts.read_text().split()] if starts.exists() else []
+        """On this machine, of each start; None for one whose container has gone."""
+        return [_host_pid(*line.split()) for line in self._starts()]
 
     @property
     def starts(self):
-        return len(self.pids())
+        return len(self._starts())
 
     @property
     def is_running(self):
-        return any(map(is_alive, self.pids()))
+        return any(pid and is_alive(pid) for pid in self.pids())
 
     def await_start(self, count=1):
         eventually(lambda: self.starts >= count)
+
+    def process(self, count=1):
+        self.await_start(count)
         return psutil.Process(self.pids()[count - 1])
+
+    def _starts(self):
+        starts = self.folder / "starts"
+        return starts.read_text().splitlines() if starts.exists() else []
 
     def let_go(self):
         (self.folder / "go").touch()
@@ -55,3 +64,15 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def _host_pid(pid, namespace):
+    if namespace == os.readlink("/proc/self/ns/pid"):
+        return int(pid)
+    for candidate in psutil.pids():
+        with suppress(OSError):
+            if os.readlink(f"/proc/{candidate}/ns/pid") == namespace:
+                status = Path(f"/proc/{candidate}/status").read_text()
+                if re.search(rf"^NSpid:.*\s{pid}$", status, re.MULTILINE):
+                    return candidate
+    return None

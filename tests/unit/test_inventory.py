@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from clusters.drivers.inventory import DISCOVER, parse_discovery, with_declared
+from clusters.drivers.discovery import DISCOVER, parse_discovery
+from clusters.inventory import with_declared
 from clusters.resources import Device, Node
 from tests.support.files import write_tree
 

@@ -1,9 +1,10 @@
 import pytest
 
+from clusters.resources import DEVICE_VARIABLES
 from jobs.spec.environment import check_variable, job_variables
 
 
-def variables(inputs=None, devices=None):
+def variables(inputs=None):
     return job_variables(
         task_id=1,
         job_id=2,
@@ -12,11 +13,10 @@ def variables(inputs=None, devices=None):
         inputs=inputs or {},
         output="/out",
         checkpoint="/kept",
-        devices=devices or {},
     )
 
 
-def test_a_plain_job_learns_who_and_where_it_is_and_sees_no_gpu():
+def test_a_plain_job_learns_who_and_where_it_is():
     assert variables() == {
         "JCS_TASK_ID": "1",
         "JCS_JOB_ID": "2",
@@ -25,9 +25,6 @@ def test_a_plain_job_learns_who_and_where_it_is_and_sees_no_gpu():
         "JCS_OUTPUT": "/out",
         "SCH_DATA_OUT": "/out",
         "JCS_CHECKPOINT": "/kept",
-        "JCS_NUM_NODES": "1",
-        "JCS_NODE_RANK": "0",
-        "CUDA_VISIBLE_DEVICES": "",
     }
 
 
@@ -36,15 +33,13 @@ def test_a_plain_job_learns_who_and_where_it_is_and_sees_no_gpu():
     [
         ({"inputs": {"base-model": "/m"}}, {"JCS_INPUT_BASE_MODEL": "/m"}),
         ({"inputs": {"Dataset": "/d"}}, {"JCS_INPUT_DATASET": "/d", "SCH_DATA_IN": "/d"}),
-        ({"devices": {"gpu": ["1", "3"]}}, {"CUDA_VISIBLE_DEVICES": "1,3", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}),
-        ({"devices": {"npu": ["0"], "mlu": []}}, {"ASCEND_RT_VISIBLE_DEVICES": "0", "MLU_VISIBLE_DEVICES": ""}),
     ],
 )
-def test_inputs_and_devices_add_their_variables(given, added):
+def test_inputs_add_their_variables(given, added):
     assert variables(**given) == variables() | added
 
 
-@pytest.mark.parametrize("name", variables({"dataset": "/d"}, {"npu": [], "mlu": [], "dcu": [], "gcu": []}))
+@pytest.mark.parametrize("name", [*variables({"dataset": "/d"}), "JCS_NODE_RANK", *DEVICE_VARIABLES.values()])
 def test_a_job_cannot_set_what_jcs_sets(name):
     with pytest.raises(ValueError, match=f"JCS sets {name}|{name} is set by JCS"):
         check_variable(name)

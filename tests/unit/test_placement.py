@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clusters.drivers.base import Share
 from clusters.resources import Device, Node
 from jobs.placement.fit import Occupied
 from jobs.placement.planner import Wait, decide, plan, why_never
@@ -26,7 +27,7 @@ def cluster(name, *nodes, **fields):
 
 
 def using(name, cpu=0, memory=0, gpus=()):
-    return Grant(name, "n", cpu * 1000, memory, {"gpu": gpus})
+    return Grant(name, cpu * 1000, memory, [Share("n", {"gpu": gpus})])
 
 
 def line(jobs, demand=ANY):
@@ -82,13 +83,15 @@ def test_a_job_that_must_wait_does_not_hold_back_one_that_fits():
 def test_a_small_job_leaves_the_large_and_the_gpu_nodes_free():
     nodes = [node("gpu", cpu=2, gpus=["T4"]), node("large", cpu=64), node("small")]
 
-    assert outcome([cluster("a", *nodes)]).node == "small"
+    assert outcome([cluster("a", *nodes)]).shares[0].node == "small"
 
 
 def test_only_free_devices_of_an_accepted_type_are_granted():
     clusters = [cluster("a", node(gpus=["T4", "A100", "NVIDIA H100", "A100", "A100"]))]
 
-    assert outcome(clusters, Demand({"gpu": "a100,h100:2"}), [using("a", gpus=["1"])]).devices == {"gpu": ["2", "3"]}
+    assert outcome(clusters, Demand({"gpu": "a100,h100:2"}), [using("a", gpus=["1"])]).shares[0].devices == {
+        "gpu": ["2", "3"]
+    }
 
 
 @pytest.mark.parametrize(("machines", "granted"), [(("m", "m"), "1"), (("m", "other"), "0"), (("", ""), "0")])
@@ -96,7 +99,7 @@ def test_clusters_on_one_machine_share_its_devices(machines, granted):
     clusters = [cluster(name, node(gpus=["T4", "T4"]), machine=m) for name, m in zip("ab", machines, strict=True)]
     demand = Demand({"gpu": "1"}, clusters=["b"])
 
-    assert outcome(clusters, demand, [using("a", cpu=4, gpus=["0"])]).devices == {"gpu": [granted]}
+    assert outcome(clusters, demand, [using("a", cpu=4, gpus=["0"])]).shares[0].devices == {"gpu": [granted]}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_clusters_on_one_machine_share_its_devices(machines, granted):
 def test_resources_come_from_the_override_then_the_job_then_the_cluster(demand, cpu, gpus):
     clusters = [cluster("a", node(gpus=["T4"]), default_resources={"cpu": "2", "memory": "1Gi", "gpu": "1"})]
 
-    assert outcome(clusters, demand) == Grant("a", "n", cpu, GIB, gpus)
+    assert outcome(clusters, demand) == Grant("a", cpu, GIB, [Share("n", gpus)])
 
 
 @pytest.mark.parametrize(
@@ -240,15 +243,15 @@ def test_capacity_is_never_exceeded_no_device_is_granted_twice_and_no_room_is_wa
             if grant := placed.get(job):
                 wanted = demand.resources_on(views[grant.cluster])
                 assert (grant.cpu, grant.memory) == (wanted.cpu, wanted.memory)
-                assert len(grant.devices.get("gpu", [])) == int(demand.resources["gpu"][-1])
+                assert len(grant.shares[0].devices.get("gpu", [])) == int(demand.resources["gpu"][-1])
             else:
                 assert outcome(clusters, demand, grants).reason in ("no_capacity", "no_cluster")
 
     devices = Counter()
     for view in clusters:
         for each in view.nodes:
-            here = [grant for grant in grants if (grant.cluster, grant.node) == (view.name, each.name)]
-            ids = [device for grant in here for device in grant.devices.get("gpu", [])]
+            here = [grant for grant in grants if (grant.cluster, grant.shares[0].node) == (view.name, each.name)]
+            ids = [device for grant in here for device in grant.shares[0].devices.get("gpu", [])]
             assert sum(grant.cpu for grant in here) <= each.cpu
             assert sum(grant.memory for grant in here) <= each.memory
             assert set(ids) <= {device.id for device in each.devices}

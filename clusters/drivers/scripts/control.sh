@@ -1,8 +1,20 @@
-# shellcheck shell=sh disable=SC2154
-# Polling and cancelling wrappers. Runs in the workdir, after processes.sh. Each function takes KEY HANDLE.
+# shellcheck shell=sh disable=SC2154,SC2034
+# Polling and cancelling wrappers. Runs in the workdir, after processes.sh. Each function takes KEY RANK HANDLE.
 
 # Only the claim says who won; a stored handle came from it.
-read_handle() { handle=${2:-$(readlink "claims/$1.0")}; }
+read_handle() { handle=${3:-$([ ! -L "claims/$1.$2" ] || readlink "claims/$1.$2")}; }
+
+# What any host that sees the workdir can tell. Fails if only the rank's own host can.
+look() {
+    read_handle "$@"
+    if [ -z "$handle" ]; then
+        echo "$1 $2 absent"
+    elif [ "$handle" = cancelled ]; then
+        echo "$1 $2 finished - cancelled - - - no"
+    else
+        { read -r record <"attempts/$1/exit.$2"; } 2>/dev/null && echo "$1 $2 finished $handle $record"
+    fi
+}
 
 poll() {
     read_handle "$@"
@@ -10,25 +22,29 @@ poll() {
     alive=
     ! is_alive "$handle" || alive=yes
     if [ -z "$handle" ]; then
-        echo "$1 absent"
-    elif [ "$handle" = cancelled ]; then
-        echo "$1 finished - cancelled - - - no"
-    elif { read -r record <"attempts/$1/exit.0"; } 2>/dev/null; then
-        echo "$1 finished $handle $record"
+        echo "$1 $2 absent"
+    elif look "$1" "$2" "$handle"; then
+        return
     elif [ -n "$alive" ]; then
-        echo "$1 running $handle"
-    elif members= && find_members "$1" ""; then
+        echo "$1 $2 running $handle"
+    elif members= && find_members "$1.$2" ""; then
         # With its wrapper gone, nobody would learn how the command ended, or stop it at its limit.
         signal_members KILL
-        echo "$1 running $handle"
+        echo "$1 $2 running $handle"
     else
-        echo "$1 finished $handle lost - - - no"
+        ln -s peer_failed "attempts/$1/stop" 2>/dev/null
+        echo "$1 $2 finished $handle lost - - - no"
     fi
 }
 
+# Any host can keep a rank from starting.
+fence() {
+    [ -n "$3" ] || ln -s cancelled "claims/$1.$2" 2>/dev/null || [ -L "claims/$1.$2" ] ||
+        { echo "Could not write to $PWD/claims." >&2 && exit 1; }
+}
+
 cancel() {
-    [ -z "$2" ] && ln -s cancelled "claims/$1.0" 2>/dev/null && return
+    fence "$@"
     read_handle "$@"
-    [ -n "$handle" ] || { echo "Could not write to $PWD/claims." >&2 && exit 1; }
     ! is_alive "$handle" || kill -USR1 "$wrapper_pid" 2>/dev/null || :
 }

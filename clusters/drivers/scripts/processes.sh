@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2034,SC2086
+# shellcheck shell=sh disable=SC2154,SC2034,SC2086
 # Finding an attempt's processes on Linux. A process id alone is never trusted, because ids are reused.
 
 read -r boot_id </proc/sys/kernel/random/boot_id
@@ -19,10 +19,21 @@ is_alive() {
     identify "$wrapper_pid" && [ "$identity" = "$1" ]
 }
 
-# Sets `members` to the PID:START of every process of the attempt with key $1. They are those that carry
-# the key in their environment, those in session $2 or in a session that a member leads, those that
+# As a container's first process we own all of it, and need no tools that an image may lack.
+find_all_others() {
+    members=
+    for other in /proc/[0-9]*; do
+        case ${other#/proc/} in 1 | "$logger") continue ;; esac
+        ! identify "${other#/proc/}" || members="$members $identity"
+    done
+    [ -n "$members" ]
+}
+
+# Sets `members` to the PID:START of every process of the attempt whose mark is $1. They are those that carry
+# the mark in their environment, those in session $2 or in a session that a member leads, those that
 # were members before, and all their descendants. So neither `setsid` nor `env -i` alone hides one.
 find_members() {
+    [ $$ != 1 ] || { find_all_others; return; }
     members=$(
         {
             grep -lzxF "JCS_ATTEMPT_KEY=$1" /proc/[0-9]*/environ

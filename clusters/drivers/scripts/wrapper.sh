@@ -1,26 +1,42 @@
-# shellcheck shell=sh disable=SC2154,SC2016,SC2086
-# Runs one attempt, and needs nothing of JCS once started. Before this text come processes.sh, the function
-# inputs_present, and: key, dir, claim, job_script, shell, code, checkpoint, warn_after, kill_after, grace, wake_fifo.
+# shellcheck shell=sh disable=SC2154,SC2016,SC2086,SC2034,SC2119,SC2120,SC2317,SC2015
+# Runs one rank of one attempt, and needs nothing of JCS once started.
+# Before this text come the header, with its variables and functions, then processes.sh and ranks.sh.
 
-log=$dir/log.0
-cause=
-child=
-members=
+dir=$root/attempts/$key
+mark=$key.$rank
+log=$dir/log.$rank
+unset cause child members helpers logger exit_code started ended all_stopped
 
-say() { printf 'jcs: %s\n' "$1" >>"$log"; }
+say() { printf 'jcs: %s\n' "$1" | to_log; }
+
+to_log() {
+    if [ -z "$is_shared" ]; then
+        exec cat >&3
+    elif [ -n "$echo_log" ]; then
+        exec tee -a "$log" >&3
+    fi
+    # Unlike cat, tee goes on reading when the disk is full, so the command lives.
+    exec tee -a "$log" >/dev/null
+}
 
 # Sets `clock` to hundredths of a second since boot, which no change of the date affects.
 read_clock() {
     read -r clock _ </proc/uptime
-    clock=${clock%.*}${clock#*.}
+    clock=$((${clock%.*} * 100 + 1${clock#*.} - 100))
 }
 
-# Waits up to $1 hundredths of a second for the attempt's processes to be gone, sending signal $2 meanwhile.
+any_member_lives() {
+    for member in $members; do identify "${member%:*}" && [ "$identity" = "$member" ] && return; done
+    return 1
+}
+
+# Waits up to $1 hundredths of a second for the rank's processes to be gone, sending signal $2 meanwhile.
 await_members() {
     read_clock
     deadline=$((clock + $1))
     pause=0.02
-    while find_members "$key" "$child"; do
+    # A search reads all of /proc, so while a known member lives only a killing makes one.
+    while { [ -z "$2" ] && any_member_lives; } || find_members "$mark" "$child"; do
         [ -z "$2" ] || signal_members "$2"
         read_clock
         [ "$clock" -lt "$deadline" ] || return 1
@@ -30,36 +46,40 @@ await_members() {
 }
 
 stop_members() {
-    find_members "$key" "$child" || return 0
+    find_members "$mark" "$child" || return 0
     signal_members TERM
     await_members "$1" "" || await_members 6000 KILL || say "could not kill the processes $members"
+    all_stopped=yes
 }
 
-stop_timer() {
-    [ -z "$timer" ] || kill -KILL "$timer" "-$timer" 2>/dev/null
-    timer=
+stop_helpers() {
+    for helper in $helpers; do kill -KILL "$helper" "-$helper"; done
+    helpers=
 }
 
-# $1 is the cause and $2 the grace. A command that has already ended keeps its real result.
+# $1 is the cause. A command that has already ended keeps its real result, unless the cluster is
+# evicting the job: that signals the command too, which may then exit 0 with its work half done.
 interrupt() {
+    signalled=1
     [ -z "$cause" ] || return 0
-    if [ -z "$child" ]; then
-        cause=$1
-    elif identify "$child"; then
-        cause=$1
-        stop_timer
-        stop_members "$2"
-    fi
+    [ -z "$child" ] || [ "$1" = preempted ] || identify "$child" || return 0
+    cause=$1
+    tell_peers "$cause"
+    [ -n "$child" ] || return 0
+    stop_helpers
+    if [ "$cause" = time_limit ]; then stop_members "$kill_after"; else stop_members "$grace"; fi
 }
 
 # The command may reopen /dev/stderr, which would empty a log file but does no harm to a pipe.
 open_log() {
-    sink=$dir/pipe.0
+    sink=$dir/pipe.$rank
     if mkfifo "$sink"; then
-        tee -a "$log" <"$sink" >/dev/null &
+        (trap '' TERM HUP && to_log) <"$sink" &
         logger=$!
-    else
+    elif [ -n "$is_shared" ]; then
         sink=$log
+    else
+        sink=/proc/$$/fd/3
     fi
 }
 
@@ -72,70 +92,137 @@ close_log() {
     done
 }
 
+# It goes by the clock, so a `pkill sleep` changes nothing.
+timer='while read -r now _ </proc/uptime && left=$(($1 - ${now%.*} * 100 - 1${now#*.} + 100)) && [ $left -gt 0 ]; do
+    sleep $((left / 100)).$((left / 10 % 10))$((left % 10))
+done
+read -r _ _ _ parent _ </proc/$$/stat && [ "$parent" = "$2" ] && kill -ALRM "$2"'
+
+start_helpers() {
+    if [ -n "$warn_after" ]; then
+        read_clock
+        JCS_ATTEMPT_KEY=$mark $own_session sh -c "$timer" timer $((clock + warn_after)) $$ 3>&- &
+        helpers=$!
+    fi
+    if has_peers; then
+        watch_peers 3>&- &
+        helpers="$helpers $!"
+    fi
+}
+
+# A workdir that is away for a while must not pass for one without our files. Fails if ours were removed.
+await_folder() {
+    until [ -d "$dir" ]; do
+        [ ! -d "$root/claims" ] || [ -d "$dir" ] || return 1
+        [ -n "$is_shared" ] || return 1
+        sleep 1
+    done
+}
+
 run_command() {
     # A background process ignores SIGINT, and the command must not inherit that.
     reset_signals=
     env --default-signal true && reset_signals=--default-signal
-    [ -n "$shell" ] || { command -v bash && shell=bash; } || shell='sh'
+    # A session of its own, so that its `kill 0` does not reach us.
+    own_session=$(command -v setsid)
+    [ -n "$shell" ] || { command -v bash && shell="bash $login"; } || shell='sh'
     eval "set -- $shell"
     open_log
     started=$(date +%s.%N)
-    # A session of its own, so that its `kill 0` does not reach us.
-    setsid env $reset_signals "JCS_ATTEMPT_KEY=$key" "$@" "$dir/job.sh" >>"$sink" 2>&1 &
+    $own_session env $reset_signals "JCS_ATTEMPT_KEY=$mark" "$@" "$dir/job.$rank.sh" >>"$sink" 2>&1 3>&- &
     child=$!
-    [ -z "$cause" ] || stop_members "$grace"
-    if [ -n "$warn_after" ] && [ -z "$cause" ]; then
-        JCS_ATTEMPT_KEY=$key setsid sh -c \
-            'sleep "$1" && read -r _ _ _ parent _ </proc/$$/stat && [ "$parent" = "$2" ] && kill -ALRM "$2"' \
-            timer "$warn_after" $$ &
-        timer=$!
-    fi
+    if [ -n "$cause" ]; then stop_members "$grace"; else start_helpers; fi
     # A signal ends `wait` early, so wait until one has run its course.
     while signalled=; wait "$child"; status=$?; [ -n "$signalled" ] && [ $status -gt 128 ]; do
         exit_code=$status
     done
     [ $status -eq 127 ] && [ -n "$exit_code" ] || exit_code=$status
-    : "${cause:=exited}"
-    [ "$cause" != exited ] || [ -e "$dir/began.0" ] || cause=setup_failed
-    stop_timer
+    ended=$(date +%s.%N)
+    if [ -z "$cause" ]; then
+        cause=exited
+        await_folder && read -r blame <"$dir/blame.$rank" && cause=$blame
+    fi
+    [ "$cause $exit_code" = "exited 0" ] || tell_peers "$cause"
+    stop_helpers
     # Give what it left behind a moment, as with `exec > >(tee file)`.
-    await_members 30 "" || stop_members "$grace"
+    [ -n "$all_stopped" ] || await_members 30 "" || stop_members "$grace"
     close_log
 }
 
 prepare() {
     mkdir -p "$dir/work" "$dir/output" ${checkpoint:+"$checkpoint"} || return
-    [ -z "$code" ] || { cp -RPp "$code/." "$dir/work" && chmod -R u+w "$dir/work"; } || return
-    printf '%s' "$job_script" >"$dir/job.sh" && cd "$dir/work" || return
+    echo setup_failed >"$dir/blame.$rank" || return
+    [ -z "$code" ] || [ "$rank" != 0 ] || { cp -RPp "$code/." "$dir/work" && chmod -R u+w "$dir/work"; }
+}
+
+quoted() {
+    case $1 in *\'*) printf "'%s'\\\\'" "${1%%\'*}" && quoted "${1#*\'}" ;; *) printf "'%s'" "$1" ;; esac
+}
+
+write_script() {
+    {
+        printf 'jcs_dir=' && quoted "$dir"
+        printf ' jcs_secrets=' && quoted "${secrets_file:-$dir/secrets}"
+        printf '\nexport JCS_NODE_RANK=%s MASTER_PORT=%s MASTER_ADDR=' "$rank" "${master##* }" && quoted "${master% *}"
+        printf '\nexport PET_NODE_RANK="$JCS_NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"'
+        printf '\n%s' "$2"
+    } >"$dir/$1.$rank.sh"
 }
 
 trap : PIPE
-trap 'signalled=1; interrupt cancelled "$grace"' USR1
-trap 'signalled=1; interrupt time_limit "$kill_after"' ALRM
-trap 'signalled=1; interrupt preempted "$grace"' TERM HUP
+trap 'interrupt cancelled' USR1
+trap 'peers_stopped; interrupt "${told:-peer_failed}"' USR2
+trap 'interrupt time_limit' ALRM
+trap 'interrupt preempted' TERM HUP
 
-# The claim: of all wrappers and cancels for this key, exactly one makes the link.
+# The claim: of all wrappers and cancels for this rank, exactly one makes the link.
+[ -n "$is_shared" ] || mkdir -p "$root/claims" "$dir" || exit 1
 identify $$ || exit 1
 handle=1:$boot_id:$identity
-ln -s "$handle" "$claim" 2>/dev/null || exit 0
-echo "$key running $handle"
+if ! ln -s "$handle" "$root/claims/$mark" 2>/dev/null; then
+    [ ! -L "$root/claims/$mark" ] || exit 0
+    echo "jcs: cannot write to $root/claims on $(uname -n)" >&2
+    exit 1
+fi
+[ -z "$announce" ] || echo "$key $rank running $handle"
+[ -n "$is_shared" ] && [ -z "$echo_log" ] || exec 3>&1
 exec >/dev/null 2>&1
 
 if ! inputs_present; then
     cause=input_missing
-elif ! prepare 2>>"$log"; then
-    cause=start_failed
+elif ! problem=$(prepare 2>&1); then
+    say "$problem"
+    : "${cause:=start_failed}"
 elif [ -z "$cause" ]; then
+    meet_peers
+fi
+if [ -z "$cause" ] && write_script job "$job_script" && { [ -z "$inner_script" ] || write_script inner "$inner_script"; }
+then
     run_command
+else
+    tell_peers "${cause:=start_failed}"
 fi
 
+await_folder
 left_checkpoint=no
-[ -z "$checkpoint" ] || rmdir "$checkpoint" || [ ! -d "$checkpoint" ] || left_checkpoint=yes
-record="$cause ${exit_code:--} ${started:--} $(date +%s.%N) $left_checkpoint"
+for kept in "$checkpoint"/* "$checkpoint"/.[!.]*; do [ -z "$checkpoint" ] || [ ! -e "$kept" ] || left_checkpoint=yes; done
+[ -n "$is_shared" ] || left_checkpoint=no
+[ -n "$is_shared" ] || ! [ -d "$dir/output" ] || rmdir "$dir/output" ||
+    say "this cluster has no workdir that JCS can reach, so what was written to JCS_OUTPUT is not returned"
+# Before the exit file, since the next attempt may start as soon as that is there.
+if ! has_peers || { true >"$dir/ended.$rank" && all_have ended; }; then
+    [ ! -e "$dir/secrets" ] || rm -f "$dir/secrets"
+    [ -z "$checkpoint" ] || rmdir "$checkpoint"
+fi
+record="$cause ${exit_code:--} ${started:--} ${ended:-$(date +%s.%N)} $left_checkpoint"
 # On a full disk the result waits here rather than be lost.
-until printf '%s\n' "$record" >"$dir/exit.0"; do
-    [ -d "${claim%/*}" ] && [ ! -d "$dir" ] && break
+until [ -z "$is_shared" ] || printf '%s\n' "$record" >"$dir/exit.$rank"; do
+    await_folder || break
     sleep 1
 done
 # Opened for reading too, so that it never waits for a listener.
 [ ! -p "$wake_fifo" ] || timeout 2 sh -c 'echo "$1" 1<>"$2"' wake "$key" "$wake_fifo"
+at_end
+# Schedulers then show the same result. Success needs a command that ran to its end.
+[ "$cause" = exited ] || [ "${exit_code:-0}" != 0 ] || exit 1
+exit "$exit_code"

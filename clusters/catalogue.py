@@ -1,0 +1,55 @@
+"""Flavours and images: names that jobs use in place of resources and references."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from clusters.models import Cluster, Flavour, Image
+from clusters.resources import ResourcesSpec
+from jcs_common.definitions import Definition, DefinitionSpec, by_name
+from jcs_common.schema import FieldError, Reference
+
+# No runtime may take one for an option.
+ImageReference = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f-][^\x00-\x1f]*$", max_length=2000)]
+
+
+class FlavourSpec(DefinitionSpec):
+    resources: ResourcesSpec
+
+
+class FlavourDefinition(Definition[Flavour, FlavourSpec]):
+    model = Flavour
+    spec = FlavourSpec
+
+    def write(self, row: Flavour, spec: FlavourSpec) -> None:
+        row.resources = spec.resources.as_text()
+        row.save()
+
+    def describe(self, row: Flavour) -> dict[str, Any]:
+        return {"name": row.name, "resources": row.resources}
+
+
+class ImageSpec(DefinitionSpec):
+    reference: ImageReference | None = Field(None, description="For clusters that pull.")
+    clusters: dict[Reference, ImageReference] = Field({}, description="What it is called on each of the others.")
+
+    @model_validator(mode="after")
+    def _somewhere(self) -> Self:
+        if not (self.reference or self.clusters):
+            raise FieldError("Give a reference, or its name on some clusters.", "reference", code="required")
+        return self
+
+
+class ImageDefinition(Definition[Image, ImageSpec]):
+    model = Image
+    spec = ImageSpec
+
+    def write(self, row: Image, spec: ImageSpec) -> None:
+        # One that it already lists may have been deleted since, which must not block other edits.
+        for name in spec.clusters.keys() - row.clusters.keys():
+            by_name(Cluster.objects.all(), name, f"clusters.{name}")
+        row.reference, row.clusters = spec.reference or "", spec.clusters
+        row.save()
+
+    def describe(self, row: Image) -> dict[str, Any]:
+        return {"name": row.name, "reference": row.reference or None, "clusters": row.clusters}

@@ -1,0 +1,62 @@
+# shellcheck shell=sh disable=SC2034,SC2154,SC2016
+# How the ranks of one attempt start together and stop together, through its folder.
+# Files are looked for by pattern, since listing a folder refreshes what NFS has cached.
+
+# Sets `port` to one that nothing on this node uses, below those that the kernel hands out.
+pick_port() {
+    read -r port </proc/sys/kernel/random/uuid
+    port=$((20000 + 0x${port%%-*} % 10000))
+    while grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do port=$((port + 1)); done
+}
+
+has_peers() { [ "$size" -gt 1 ] && [ -n "$is_shared" ]; }
+
+# Whether every rank has written the file $1.
+all_have() {
+    set -- "$dir/$1".*
+    [ $# -eq "$size" ] && [ -e "$1" ]
+}
+
+# The first rank to stop, or to fail, leaves the cause for the others.
+tell_peers() {
+    case $1 in cancelled | time_limit | preempted) ;; *) set -- peer_failed ;; esac
+    ! has_peers || ln -s "$1" "$dir/stop"
+}
+
+# Sets `told` to that cause.
+peers_stopped() {
+    set -- "$dir"/sto[p]
+    [ -L "$1" ] && told=$(readlink "$1")
+}
+
+# Returns once every rank is ready to run, or with `cause` set.
+meet_peers() {
+    [ -n "$master" ] || [ "$rank" != 0 ] || { pick_port && master="$address $port"; }
+    has_peers || return 0
+    { echo "$master" >"$dir/new.$rank" && mv "$dir/new.$rank" "$dir/ready.$rank"; } || cause=start_failed
+    read_clock
+    meet_by=$((clock + meet_within))
+    while [ -z "$cause" ]; do
+        read_clock
+        if peers_stopped; then
+            cause=$told
+        elif all_have ready; then
+            read -r master <"$dir/ready.0" && return
+        elif [ "$clock" -gt $meet_by ]; then
+            say "the other ranks did not start within $((meet_within / 100)) s"
+            cause=start_failed
+        else
+            sleep 0.2
+        fi
+    done
+}
+
+watch_peers() {
+    while read -r _ _ _ parent _ </proc/self/stat && [ "$parent" = $$ ]; do
+        if peers_stopped; then
+            kill -USR2 $$
+            return
+        fi
+        sleep 1
+    done
+}

@@ -1,0 +1,75 @@
+"""The batch script and the sbatch command line. Pure."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from math import ceil
+from typing import Any
+
+from clusters.drivers.base import Launch
+from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected
+
+JOB_OPTIONS = ("partition", "account", "qos", "constraint")
+# As extended regular expressions, which grep reads too.
+BUSY = "SubmitJob|job submit limit|temporarily unable to accept|Resource temporarily unavailable|queue full"
+NO_CONTACT = (
+    "Unable to contact|timed out|[Cc]onnection|Zero Bytes|I/O error|Protocol authentication|[Mm]unge|standby mode"
+    "|Unexpected message|No answer"
+)
+
+# Of all the Slurm jobs submitted under one key, only the one that makes this link goes on.
+_CLAIM = """#!/bin/sh
+dir={dir}
+if ! ln -s "$SLURM_JOB_ID" {claim} 2>/dev/null; then
+    [ ! -L {claim} ] || exit 0
+    echo "jcs: $(uname -n) cannot write to the workdir" >&2
+    exit 1
+fi
+"""
+_ONE_NODE = 'exec sh "$1"\n'
+# The wrappers stop each other, with their grace; srun would kill the rest at once.
+_SEVERAL_NODES = """trap 'ln -s cancelled "$dir/stop"' USR1
+export SLURM_OVERLAP=1
+srun --export=ALL --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 --mpi=none \\
+    sh -c 'sh "$1" || { ln -s peer_failed "$2/stop" 2>/dev/null; exit 1; }' jcs "$1" "$dir" &
+step=$!
+until wait $step; do kill -0 $step 2>/dev/null || exit 1; done
+"""
+
+
+def batch_script(launch: Launch, root: str) -> str:
+    """It takes the wrapper's path as its argument."""
+    paths = {"dir": f"{root}/attempts/{launch.key}", "claim": f"{root}/claims/{launch.key}.job"}
+    claim = _CLAIM.format(**{name: shlex.quote(path) for name, path in paths.items()})
+    return claim + (_ONE_NODE if launch.nodes == 1 else _SEVERAL_NODES)
+
+
+def sbatch_command(launch: Launch, root: str, cluster_options: Mapping[str, Any]) -> list[str]:
+    """Users' text goes in arguments, never in #SBATCH lines."""
+    wanted, options = launch.resources, {**cluster_options, **launch.options}
+    gres = [":".join([kind, *each.types[:1], str(each.count)]) for kind, each in wanted.accelerators.items()]
+    flags = {
+        "job-name": launch.key,
+        "chdir": root,
+        # A file for each Slurm job, so that a loser cannot empty the winner's.
+        "output": f"attempts/{launch.key}/slurm-%j.out",
+        "export": "ALL",
+        "nodes": launch.nodes,
+        "ntasks-per-node": 1,
+        "cpus-per-task": ceil(wanted.cpu / 1000),
+        "mem": wanted.memory and f"{ceil(wanted.memory / (1 << 20))}M",
+        "gres": ",".join(gres),
+        "time": launch.time_limit and ceil(launch.time_limit / 60),
+        **{name: options.get(name) for name in JOB_OPTIONS},
+    }
+    arguments = [f"--{name}={value}" for name, value in flags.items() if value]
+    return ["sbatch", "--parsable", *cluster_options.get("sbatch_arguments", []), "--no-requeue", *arguments]
+
+
+def submit_error(output: str) -> ClusterError:
+    message = re.sub(r"sbatch: (error: )?(Batch job submission failed: )?", "", output).strip()
+    if re.search(BUSY, output):
+        return Busy(f"Slurm takes no more jobs just now: {message}")
+    if re.search(NO_CONTACT, output) or "sbatch:" not in output:
+        return OutcomeUnknown(message or "sbatch gave no answer.")
+    return Rejected(message)

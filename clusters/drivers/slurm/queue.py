@@ -1,0 +1,126 @@
+"""What Slurm says of a job, and what that means beside its wrapper's own word. Pure."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from clusters.drivers.base import Cause, Observation, Status
+from clusters.drivers.results import combine
+
+# By user, since `squeue -j` fails on a job that it has forgotten. The name comes last: others' may hold anything.
+SQUEUE = (
+    'SLURM_TIME_FORMAT=%s squeue --all --noheader --states=all --user="$(id -u)" --Format='
+    "'JobID:|,State:|,exit_code:|,SubmitTime:|,NodeList:|,Reason:|,Name:|'"
+)
+SACCT = "sacct --noheader --parsable2 --allocations --format=JobIDRaw,State,ExitCode,Submit,NodeList,Reason,JobName%200"
+
+_WAITING = frozenset(
+    {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+)
+_ACTIVE = frozenset({"RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT", "STOPPED", "SUSPENDED"})
+# What Slurm knows better than the wrapper does.
+_VERDICTS = {
+    "OUT_OF_MEMORY": Cause.OUT_OF_MEMORY,
+    "TIMEOUT": Cause.TIME_LIMIT,
+    "DEADLINE": Cause.TIME_LIMIT,
+    "PREEMPTED": Cause.PREEMPTED,
+    "CANCELLED": Cause.PREEMPTED,
+    "REVOKED": Cause.PREEMPTED,
+    "NODE_FAIL": Cause.LOST,
+    "BOOT_FAIL": Cause.LOST,
+}
+_ENDED = frozenset({"COMPLETED", "FAILED", *_VERDICTS})
+# Not InvalidAccount: without accounting, Slurm 23.11 shows that for jobs that do start.
+_NEVER = re.compile(
+    r"Partition(NodeLimit|TimeLimit|Config)|BadConstraints|MaxMemPerLimit|(Account|QOS)NotAllowed"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
+)
+# Slurm may show one of those until it has looked at the job properly.
+NEVER_AFTER = 5
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    key: str
+    state: str
+    exit_code: int | None
+    submitted: int
+    nodes: str
+    reason: str
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in _WAITING
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in _ACTIVE
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in _ENDED
+
+    def can_never_start(self, now: float) -> bool:
+        return self.is_waiting and bool(_NEVER.fullmatch(self.reason)) and now - self.submitted >= NEVER_AFTER
+
+
+def parse_rows(output: str) -> list[Row]:
+    """Of squeue or of sacct."""
+    rows = []
+    for line in output.splitlines():
+        match [field.strip() for field in line.removesuffix("|").split("|", 6)]:
+            case [job_id, state, code, submitted, nodes, reason, name] if job_id.isdecimal():
+                word = re.sub(r"[^A-Z_].*", "", state)  # From "CANCELLED by 1000" or "CANCELLED+".
+                when = int(submitted) if submitted.isdecimal() else 0
+                rows.append(Row(job_id, name, word, _exit_code(code), when, nodes, reason))
+    return rows
+
+
+def _exit_code(text: str) -> int | None:
+    """As a shell would report it, from sacct's `7:0` or squeue's wait status 1792."""
+    if match := re.fullmatch(r"([0-9]+):([0-9]+)", text):
+        return 128 + int(match[2]) if 0 < int(match[2]) < 65 else int(match[1])
+    if not text.isdecimal() or int(text) > 0xFFFF:
+        return None
+    status = int(text)
+    return 128 + os.WTERMSIG(status) if 0 < os.WTERMSIG(status) < 65 else os.WEXITSTATUS(status)
+
+
+def waiting(row: Row) -> Observation:
+    reason = "" if row.reason == "None" else f": {row.reason}"
+    return Observation(Status.QUEUED, row.id, message=f"Waiting in Slurm as job {row.id}{reason}.")
+
+
+def of_winner(job_id: str, row: Row | None, records: Mapping[int, Observation], ranks: int) -> Observation:
+    """For the Slurm job that took the claim. `row` is None if Slurm has forgotten it."""
+    if row and (row.is_active or row.is_waiting):
+        return Observation(Status.RUNNING, job_id, nodes=row.nodes)
+    if row and not row.has_ended:
+        return Observation(Status.UNKNOWN, message=f"Slurm reports the state {row.state}, which JCS does not know.")
+    result = replace(combine(records, ranks), handle=job_id, nodes=row.nodes if row else "")
+    if row is None or result.cause in (Cause.CANCELLED, Cause.TIME_LIMIT):
+        return result
+    if row.state in _VERDICTS:
+        code = row.exit_code if result.exit_code is None else result.exit_code
+        return replace(result, cause=_VERDICTS[row.state], exit_code=code, message=f"Slurm says {row.state}.")
+    if result.cause == Cause.LOST and row.state == "COMPLETED":
+        # A wrapper exits 0 only after success, and its exit file may not have reached this host yet.
+        return replace(result, cause=Cause.EXITED, exit_code=0)
+    if result.cause == Cause.LOST:
+        return replace(result, exit_code=row.exit_code, message=f"Slurm job {job_id} ended {row.state}.")
+    return result
+
+
+def never_started(row: Row | None) -> Observation:
+    """For a key that has been kept from starting, and whose last Slurm job was `row`."""
+    if row is None:
+        return Observation(Status.FINISHED, cause=Cause.LOST, message="Slurm forgot it before it started.")
+    if row.is_waiting:
+        return Observation(Status.FINISHED, cause=Cause.REJECTED, message=f"Slurm could never start it: {row.reason}.")
+    if row.state in ("FAILED", "COMPLETED"):
+        message = f"Slurm job {row.id} ended at once. Does {row.nodes or 'its node'} see the workdir?"
+        return Observation(Status.FINISHED, cause=Cause.LOST, message=message)
+    cause = Cause.LOST if _VERDICTS[row.state] == Cause.LOST else Cause.PREEMPTED
+    return Observation(Status.FINISHED, cause=cause, message=f"Slurm says {row.state}.")

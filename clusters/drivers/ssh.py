@@ -1,0 +1,52 @@
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from clusters.drivers.base import Abilities, ClusterConfig
+from clusters.drivers.containers import Containers
+from clusters.drivers.detached import DetachedDriver, HostOptions
+from clusters.drivers.wrapper import Embedding
+from clusters.shells.base import Shell
+from clusters.shells.ssh import SshShell
+from clusters.shells.ssh_spec import Address, HostText, SshSpec
+from jcs_common.errors import Invalid
+from jcs_common.schema import Several
+
+
+class SshOptions(HostOptions):
+    hosts: Several[HostText] = Field([], description="A pool that shares the workdir. Default: ssh.host alone.")
+    addresses: dict[HostText, HostText] = Field({}, description="By host: how the others reach it, if not so.")
+
+
+class SshDriver(DetachedDriver):
+    options_schema = SshOptions
+    takes_ssh = True
+    embedding = Embedding(announce=True, login_shell=True)
+
+    @classmethod
+    def abilities(cls, config: ClusterConfig) -> Abilities:
+        return Abilities(pulls_images=Containers(config.options).pulls, picks_nodes=False)
+
+    @classmethod
+    def check_config(cls, config: ClusterConfig) -> None:
+        super().check_config(config)
+        if not (config.ssh.get("host") or config.options.get("hosts")):
+            raise Invalid("Give a host, or a pool in options.hosts.", code="required", attr="ssh.host")
+        for host in config.options.get("addresses", {}):
+            if host not in config.options.get("hosts", []):
+                raise Invalid(f"{host!r} is not in options.hosts.", attr=f"options.addresses.{host}")
+
+    @property
+    def hosts(self) -> Sequence[str]:
+        return list(self.config.options.get("hosts") or [self.config.ssh["host"]])
+
+    def shell_on(self, host: str) -> Shell:
+        # A single host may get a new address while its jobs run.
+        pooled = host if self.config.options.get("hosts") else None
+        return SshShell(SshSpec.model_validate(self.config.ssh), self.config.scratch, pooled)
+
+    def embed(self, host: str) -> Embedding:
+        address = Address.parse(self.config.options.get("addresses", {}).get(host, host))
+        return replace(self.embedding, address=shlex.quote(address.host))

@@ -1,0 +1,182 @@
+"""Scripts over OpenSSH. All processes of a machine share one connection to a host for calls, and one for transfers."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from clusters.errors import Busy, ClusterError, Unavailable
+from clusters.shells.base import Shell
+from clusters.shells.framing import START_TIMEOUT, Channel
+from clusters.shells.local import inherited
+from clusters.shells.process import ProcessChannel
+from clusters.shells.ssh_spec import Address, Login, SshSpec
+from jcs_common.home import write_private
+
+_TRANSFER_TIMEOUT = 300  # A call that may take longer is a transfer.
+# The first value wins, so the user's own configuration, which follows, cannot weaken these.
+_OPTIONS = """
+BatchMode yes
+StrictHostKeyChecking yes
+UpdateHostKeys no
+ConnectTimeout 10
+ServerAliveInterval 5
+ServerAliveCountMax 4
+ForwardAgent no
+ForwardX11 no
+ClearAllForwardings yes
+PermitLocalCommand no
+RemoteCommand none
+ControlPath none
+LogLevel ERROR
+"""
+_INCLUDES = "Include ~/.ssh/config\nInclude /etc/ssh/ssh_config\n"
+
+
+class SshShell(Shell):
+    def __init__(self, spec: SshSpec, scratch: str, host: str | None = None) -> None:
+        self._spec, self._address = spec, spec.address(host)
+        # ssh runs inside this folder and names its socket from there, since a socket's path must be short.
+        self._folder = Path(scratch)
+
+    @contextmanager
+    def open(self, program: str, timeout: float) -> Iterator[Channel]:
+        lane = "transfers" if timeout > _TRANSFER_TIMEOUT else "calls"
+        name = f"{hashlib.sha256(str(self._address).encode()).hexdigest()[:12]}-{lane}"
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._holding([f"{name}.{slot}" for slot in range(self._spec.max_sessions)], timeout):
+            self._connect(f"{name}.sock")
+            # Without ProxyCommand, ssh would answer a refused session by opening another connection.
+            command = ["ssh", "-F", "none", "-S", f"{name}.sock", "-o", "ProxyCommand=false", "-T", "-e", "none"]
+            with ProcessChannel([*command, "jcs", f"sh -c '{program}'"], inherited(), str(self._folder)) as channel:
+                yield channel
+
+    def refusal(self, errors: str) -> ClusterError:
+        if "refused by peer" in errors:
+            return Busy(f"{self._address} refuses more sessions. Lower ssh.max_sessions to its MaxSessions.")
+        return Unavailable(f"{self._address} did not run sh: {errors or 'the connection was closed'}")
+
+    @contextmanager
+    def _holding(self, names: Sequence[str], timeout: float) -> Iterator[None]:
+        """One of these locks, which the kernel frees if this process dies."""
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            for name in names:
+                with (self._folder / f"{name}.lock").open("w") as lock:
+                    try:
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    except BlockingIOError:
+                        continue
+                    yield
+                    return
+            time.sleep(0.02)
+        raise Busy(f"The connection to {self._address} stayed busy for {timeout:.0f} s.")
+
+    def _connect(self, control: str) -> None:
+        if _is_listening(self._folder, control):
+            return
+        with self._holding([control], START_TIMEOUT):
+            if _is_listening(self._folder, control):
+                return
+            (self._folder / control).unlink(missing_ok=True)
+            # An inline key is on disk only until ssh has logged in.
+            with tempfile.TemporaryDirectory(dir=self._folder) as files:
+                self._start_master(control, Path(files))
+
+    def _start_master(self, control: str, files: Path) -> None:
+        address = self._address
+        command = ["ssh", "-F", f"{files.name}/config", "-M", "-S", control, "-N", "-f", "-o", "ControlPersist=120"]
+        command += ["-p", str(address.port)] if address.port else []
+        command += ["-l", address.user] if address.user else []
+        command += ["-J", ",".join(str(each.address()) for each in self._spec.jump)] if self._spec.jump else []
+        write_private(files / "config", self._config(files))
+        with (files / "errors").open("w+", errors="replace") as errors:
+            try:
+                done = subprocess.run(
+                    [*command, "--", address.host],
+                    cwd=self._folder,
+                    env=inherited("SSH_AUTH_SOCK", "KRB5CCNAME"),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    start_new_session=True,
+                    timeout=START_TIMEOUT,
+                )
+            except FileNotFoundError:
+                raise Unavailable("Install OpenSSH's client, ssh, on the machines of JCS.") from None
+            except subprocess.TimeoutExpired:
+                raise Unavailable(f"{address} did not let JCS log in within {START_TIMEOUT} s.") from None
+            if done.returncode:
+                errors.seek(0)
+                raise Unavailable(self._explain(errors.read()))
+
+    def _config(self, files: Path) -> str:
+        """Jump hosts are reached with this too, so each key is offered to every host on the way."""
+        logins: list[Login] = [self._spec, *self._spec.jump]
+        keys = [_as_file(each.key, each.key_file, files / f"key{index}") for index, each in enumerate(logins)]
+        known = [
+            _as_file(each.known_hosts, each.known_hosts_file, files / f"known{index}")
+            for index, each in enumerate(logins)
+        ]
+        lines = [f"IdentityFile {key}" for key in keys if key]
+        lines += ["IdentitiesOnly yes"] if keys[0] else []
+        lines += [f"UserKnownHostsFile {' '.join(filter(None, known))}"] if any(known) else []
+        return _OPTIONS + "\n".join(lines) + "\n" + _INCLUDES
+
+    def _explain(self, errors: str) -> str:
+        address = self._address
+        if "Host key verification failed" in errors:
+            hops = [*(each.address() for each in self._spec.jump), address]
+            scans = "; ".join(_keyscan(hop) for hop in hops)
+            where = "ssh.known_hosts" if self._spec.known_hosts else self._spec.known_hosts_file or "~/.ssh/known_hosts"
+            if "HAS CHANGED" in errors:
+                return (
+                    f"The host key of {address} has changed. If its administrator confirms that,"
+                    f" replace the old line in {where} with the output of: {scans}"
+                )
+            return f"The host key of {address} is not trusted. Check its fingerprint, and add to {where}: {scans}"
+        lines = [line.strip() for line in errors.splitlines() if line.strip() and not line.startswith("@")]
+        hint = ""
+        if re.search("Permission denied|Load key", errors):
+            hint = " Check ssh.user, and that the key has no passphrase and is in that user's authorized_keys."
+        return f"Cannot log in to {address}: {' '.join(lines[-4:]) or 'ssh failed.'}{hint}"
+
+
+def _keyscan(address: Address) -> str:
+    return f"ssh-keyscan {f'-p {address.port} ' if address.port else ''}{address.host}"
+
+
+def _as_file(content: str | None, path: str | None, new: Path) -> str:
+    """As ssh's configuration spells it; empty if neither is given."""
+    if content:
+        # ssh refuses a key with CRLF, or without its last newline.
+        write_private(new, "".join(f"{line.strip()}\n" for line in content.strip().splitlines()))
+        return f"{new.parent.name}/{new.name}"
+    return '"{}"'.format(os.path.expanduser(path).replace("%", "%%")) if path else ""
+
+
+def _is_listening(folder: Path, control: str) -> bool:
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            return not probe.connect_ex(f"/proc/self/fd/{descriptor}/{control}")
+    finally:
+        os.close(descriptor)
+
+
+def close_connections(scratch: Path) -> None:
+    """Each ends once the calls in flight on it have. The folder goes too."""
+    for control in scratch.glob("*.sock"):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            command = ["ssh", "-F", "none", "-S", control.name, "-O", "stop", "jcs"]
+            subprocess.run(command, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=2)
+    shutil.rmtree(scratch, ignore_errors=True)

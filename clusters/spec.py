@@ -1,0 +1,84 @@
+"""A cluster, as operators write it."""
+
+import shlex
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from clusters.drivers.registry import drivers
+from clusters.models import ClusterStatus
+from clusters.resources import DEVICE_VARIABLES, Accelerators, ResourcesSpec
+from clusters.shells.ssh_spec import SshSpec
+from jcs_common.definitions import DefinitionSpec
+from jcs_common.errors import shown, unknown
+from jcs_common.schema import FieldError, Name, PositiveDuration, Schema, Several, keyword
+
+
+def _one_type_each(capacity: ResourcesSpec) -> ResourcesSpec:
+    for kind, text in capacity.as_text().items():
+        if kind in DEVICE_VARIABLES and len(Accelerators.parse(text).types) > 1:
+            raise FieldError("A capacity names one type, like A100:4.", kind)
+    return capacity
+
+
+def _type_name(name: str) -> str:
+    if not name.strip() or set(name) & set(":,") or not name.isprintable():
+        raise ValueError(f"{shown(name)} is not the name of an accelerator type.")
+    return name.strip()
+
+
+def _direct(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() != "direct":
+        raise ValueError("This is `direct`, or {script: PATH}.")
+    return None if isinstance(value, str) else value
+
+
+Capacity = Annotated[ResourcesSpec, AfterValidator(_one_type_each)]
+TypeName = Annotated[str, AfterValidator(_type_name)]
+
+
+class NodeGroup(Schema):
+    resources: Capacity
+    max_nodes: int = Field(ge=1, le=10_000)
+
+
+class Bootstrap(Schema):
+    script: str = Field(min_length=1, description="Run as PATH COMMAND KEY=VALUE…")
+
+
+class ClusterSpec(DefinitionSpec):
+    driver: str
+    status: Annotated[ClusterStatus, keyword(ClusterStatus)] = ClusterStatus.ONLINE
+    machine: Name | None = Field(None, description="For one reached without a network. Default: this machine.")
+    workdir: str | None = Field(None, description="Seen by every node. Default for a local one: a folder in the home.")
+    ssh: SshSpec | None = None
+    options: dict[str, Any] = {}
+    allow_options: Several[str] = Field([], description="The options that a job may set.")
+    capacity: Capacity = Field(ResourcesSpec(), description="Of each node; what is left out is discovered.")
+    node_groups: list[NodeGroup] = Field([], max_length=100, description="Nodes that an autoscaler would add.")
+    accelerator_names: dict[TypeName, TypeName] = Field({}, description="Our name for a type, and the site's.")
+    default_resources: ResourcesSpec = ResourcesSpec()
+    max_time_limit: PositiveDuration | None = Field(None, description="Also the default time limit there.")
+    shell: str = Field("", description="Runs setup and command. Default: bash, or sh where there is none.")
+    setup: str = Field("", description="Lines run before each job.")
+    bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = None
+    region: str = ""
+    storage_type: str = ""
+    external_id: str = Field("", max_length=128, description="What portals call it.")
+
+    @field_validator("driver")
+    @classmethod
+    def _installed(cls, name: str) -> str:
+        if (word := name.strip().lower()) not in drivers():
+            raise FieldError(unknown("driver", name, drivers()))
+        return word
+
+    @field_validator("shell")
+    @classmethod
+    def _splits(cls, shell: str) -> str:
+        return shlex.join(shlex.split(shell))
+
+    @field_validator("setup")
+    @classmethod
+    def _unix_lines(cls, setup: str) -> str:
+        return setup.replace("\r\n", "\n")

@@ -1,0 +1,72 @@
+"""An attempt, in the terms that a driver takes."""
+
+import shlex
+
+from accounts.secrets import read_secrets
+from clusters.drivers.base import Launch, Share
+from clusters.errors import Rejected
+from clusters.models import Cluster
+from clusters.resources import Accelerators, Resources
+from clusters.workdir import Workdir
+from jobs.models import Attempt
+from jobs.spec.environment import input_variable, job_variables
+
+
+def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Launch:
+    job, key = attempt.job, attempt.key
+    recipe = job.get_recipe()
+    program = recipe.program_on(cluster.name)
+    options = recipe.options.get(cluster.name, {})
+    if withdrawn := sorted(options.keys() - set(cluster.allow_options)):
+        raise Rejected(f"Jobs may no longer set the option {withdrawn[0]}.")
+    secrets = read_secrets(job.task.project_id, recipe.secrets) if recipe.secrets else {}
+    if deleted := [name for name in recipe.secrets if name not in secrets]:
+        raise Rejected(f"Its secret {deleted[0]} has been deleted.")
+    shared = {name: workdir.copy(digest) for name, digest in attempt.inputs.items()}
+    code = next((name for name in shared if input_variable(name) == input_variable("code")), None)
+    checkpoint = workdir.checkpoint(attempt.checkpoint_key)
+    variables = job_variables(
+        task_id=job.task_id,
+        job_id=job.pk,
+        attempt=attempt.number,
+        cluster=cluster.name,
+        inputs=shared | ({code: workdir.code(key)} if code else {}),
+        output=workdir.output(key),
+        checkpoint=checkpoint,
+    )
+    time_limit = job.get_demand().time_limit or cluster.max_time_limit
+    return Launch(
+        key=key,
+        command=program.command,
+        env=variables | program.env,
+        secrets=secrets,
+        cluster_setup=cluster.setup,
+        setup=program.setup,
+        shell=shlex.split(cluster.shell),
+        bootstrap=cluster.bootstrap,
+        image=attempt.image,
+        code=shared[code] if code else "",
+        inputs=list(shared.values()),
+        checkpoint=checkpoint,
+        resources=_resources(attempt, cluster),
+        nodes=len(attempt.shares),
+        shares=_shares(attempt, cluster) if attempt.is_pinned else (),
+        options=options,
+        time_limit=time_limit,
+        grace=recipe.grace_within(time_limit),
+    )
+
+
+def _resources(attempt: Attempt, cluster: Cluster) -> Resources:
+    # On nodes that JCS cannot see, a type is still in the job's own words.
+    site_names = {ours.casefold(): site for ours, site in cluster.accelerator_names.items()}
+    accelerators = {
+        kind: Accelerators(len(ids), tuple(site_names.get(t.casefold(), t) for t in attempt.site_types.get(kind, ())))
+        for kind, ids in attempt.shares[0]["devices"].items()
+    }
+    return Resources(attempt.cpu, attempt.memory, accelerators)
+
+
+def _shares(attempt: Attempt, cluster: Cluster) -> list[Share]:
+    hidden: dict[str, list[str]] = {each["kind"]: [] for node in cluster.inventory or [] for each in node["devices"]}
+    return [Share(share["node"], hidden | share["devices"]) for share in attempt.shares]
