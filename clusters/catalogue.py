@@ -2,15 +2,21 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from clusters.models import Cluster, Flavour, Image
 from clusters.resources import ResourcesSpec
 from jcs_common.definitions import Definition, DefinitionSpec, by_name
 from jcs_common.schema import FieldError, Reference
 
-# No runtime may take one for an option.
-ImageReference = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f-][^\x00-\x1f]*$", max_length=2000)]
+
+def _reference(text: str) -> str:
+    if not (text := text.strip()) or text.startswith("-") or not text.isprintable():
+        raise ValueError("An image's reference or path is one line, and does not start with '-'.")
+    return text
+
+
+ImageReference = Annotated[str, Field(max_length=2000), AfterValidator(_reference)]
 
 
 class FlavourSpec(DefinitionSpec):

@@ -3,6 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from jcs_client import BadInput
 from tests.support.files import awkward_tree, read_tree, write_tree
 from tests.support.system import free_port
 
@@ -47,12 +50,18 @@ def test_a_bad_file_exits_2_with_its_line_and_uploads_nothing(system, tmp_path):
     assert done.stderr == "Error: comand: Unknown key 'comand'. Did you mean 'command'? (line 3)\n"
     refused = system.jcs("run", "--name", "typo", "--input", f"my data={tmp_path}/src", "--", "ls", code=2)
     assert refused.stderr.startswith("Error: inputs.my data: ")
+    clash = ["--input", f"a-b={tmp_path}/src", "--input", f"a_b={tmp_path}/src"]
+    assert "would both be" in system.jcs("run", "--name", "typo", *clash, "--", "ls", code=2).stderr
     assert "typo" not in system.jcs("package", "list").stdout
     assert "No such file" in system.jcs("submit", tmp_path / "missing.yaml", code=2).stderr
 
 
-def test_a_dry_run_names_the_cluster_and_stores_nothing(system):
-    assert "local" in system.jcs("run", "--dry-run", "--name", "dry", "--", "true").stdout
+def test_a_dry_run_names_the_cluster_and_stores_nothing(system, tmp_path):
+    write_tree(tmp_path, {"rows": "12345"})
+
+    plan = system.jcs("run", "--dry-run", "--name", "dry", "--input", f"data={tmp_path}", "--", "true").stdout
+
+    assert plan.splitlines()[1].split()[:5] == ["main", "local", str(tmp_path), "(5", "B)"]
     assert "Unknown task 'dry'" in system.jcs("show", "dry", code=1).stderr
 
 
@@ -131,3 +140,17 @@ def test_the_command_starts_without_django():
     code = "import sys, jcs_client.cli.main; print({'django', 'celery', 'pydantic'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_secret_is_set_from_standard_input_used_and_never_listed(system):
+    system.jcs("secret", "set", "HF_TOKEN", input="hush hush\n")
+
+    assert system.jcs("run", "--wait", "--secret", "HF_TOKEN", "--", 'echo "${#HF_TOKEN}"').stdout == "9\n"
+    assert "hush" not in system.jcs("secret", "list", "--json").stdout + system.output
+    system.jcs("secret", "delete", "HF_TOKEN")
+    assert "Unknown secret" in system.jcs("run", "--secret", "HF_TOKEN", "--", "true", code=2).stderr
+
+
+def test_the_client_does_not_guess_whether_a_number_is_a_task_or_a_job(system):
+    with pytest.raises(BadInput, match="could be a task or a job"):
+        system.client.logs(1)

@@ -100,3 +100,11 @@ def test_cancelling_one_job_skips_its_dependants_and_leaves_the_rest(scheduler, 
 
     assert [job["state"] for job in scheduler.finish_task(task).values()] == ["cancelled", "skipped", "succeeded"]
     assert api.get(f"tasks/{task['id']}/")["state"] == "cancelled"
+
+
+def test_a_retry_is_refused_while_a_job_is_still_stopping(scheduler, api, puppet):
+    task = api.submit(jobs=[{"name": "a", "command": puppet.command()}, {"command": "true", "after": ["a"]}])
+    scheduler.reach(task["jobs"][0], "running")
+    api.post(f"tasks/{task['id']}/cancel/")
+
+    assert api.post(f"tasks/{task['id']}/retry/", status=409)["errors"][0]["code"] == "still_stopping"

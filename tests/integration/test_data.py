@@ -1,16 +1,20 @@
 """Inputs to a cluster, and outputs back."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from django.db import connection
 
 from clusters.shells.local import LocalShell
 from clusters.workdir import REMOVE_FUNCTION
+from jobs.steps import place
 from storage import transfers
 from storage.models import Store, Version
 from tests.integration.harness import cluster
 from tests.support.files import awkward_tree, read_tree, write_tree
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -114,3 +118,41 @@ def test_what_a_failed_job_wrote_stays_on_the_cluster_for_a_while(scheduler, api
     scheduler.run("true")
 
     assert Path(api.log(job), "partial").exists()
+
+
+def test_content_cut_short_in_the_store_is_mended_by_uploading_it_again(api, dataset, tmp_path):
+    content = next(path for path in Path(Store.objects.get().url).rglob("*/*/*/*") if path.read_text() == "1,2\n")
+    content.write_text("1")
+
+    api.push("data", tmp_path / "data", status=200)
+
+    assert content.read_text() == "1,2\n"
+
+
+def test_a_workdir_cannot_change_under_a_placement_in_progress(scheduler, api, dataset, tmp_path, monkeypatch):
+    api.start("true", inputs=dataset)
+    plan = place.plan
+
+    def move():
+        try:
+            return api.call("PATCH", "clusters/local/", {"workdir": str(tmp_path / "new")}, status=409)
+        finally:
+            connection.close()
+
+    def plan_while_the_cluster_is_edited(*arguments):
+        rival.append(pool.submit(move))
+        eventually(lambda: rival[0].done() or is_anyone_waiting_for_a_lock())
+        return plan(*arguments)
+
+    monkeypatch.setattr(place, "plan", plan_while_the_cluster_is_edited)
+    with ThreadPoolExecutor(1) as pool:
+        rival = []
+        place.place()
+
+    assert rival[0].result()["errors"][0]["code"] == "in_use"
+
+
+def is_anyone_waiting_for_a_lock():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+        return cursor.fetchone()[0]

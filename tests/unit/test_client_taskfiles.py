@@ -75,9 +75,10 @@ def test_a_bad_file_is_bad_input(tmp_path, name, message):
 
 
 @pytest.mark.parametrize(
-    ("task", "name"), [({"name": "digits"}, "digits-code"), ({}, "upload-code"), ({"name": "a" * 12}, "aaaaaaa-code")]
+    ("task", "name"),
+    [({"name": "digits"}, "digits-code-upload"), ({}, "task-code-upload"), ({"name": "a" * 19}, "aaaaaaa-code-upload")],
 )
 def test_an_upload_is_named_after_its_task_and_input(task, name):
     [source] = taskfiles.path_inputs({"inputs": {"code": "./src"}}, Path())
 
-    assert taskfiles.package_name(task, source, Limits(name_length=12)) == name
+    assert taskfiles.package_name(task, source, Limits(name_length=19)) == name

@@ -65,14 +65,8 @@ def test_an_unknown_key_is_refused_with_its_place_and_the_nearest(text, attr, ne
     ("field", "attr"),
     [
         ("sweep: {lr: [1]}", "sweep"),
-        ("secrets: [TOKEN]", "secrets"),
-        ("image: pytorch", "image"),
-        ("flavour: small", "flavour"),
-        ("resources: {flavour: small}", "resources.flavour"),
-        ("nodes: 2", "nodes"),
         ("strategy: Balanced", "strategy"),
         ("strategy: data_locality", "strategy"),
-        ("per_cluster: {hpc: {options: {partition: long}}}", "per_cluster.hpc.options"),
     ],
 )
 @pytest.mark.parametrize(("form", "prefix"), [("{command: a, %s}", ""), ("jobs: [{command: a, %s}]", "jobs.0.")])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from clusters.drivers.base import Abilities, Cause, ClusterConfig, Driver, Launch, Observation, Ref, Status
 from clusters.drivers.containers import ContainerOptions, Containers
@@ -21,7 +21,14 @@ from clusters.shells.ssh import SshShell
 from clusters.shells.ssh_spec import SshSpec
 from jcs_common.errors import Invalid, unknown
 
-Word = Annotated[str, Field(pattern=r"^[^\s\x00-\x1f]{1,256}$")]
+
+def _one_word(text: str) -> str:
+    if len(text.split()) != 1 or not text.isprintable() or len(text) > 256:
+        raise ValueError("This must be one word of up to 256 characters.")
+    return text.strip()
+
+
+Word = Annotated[str, AfterValidator(_one_word)]
 
 
 class SlurmOptions(ContainerOptions):

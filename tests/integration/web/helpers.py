@@ -62,6 +62,14 @@ def project_with(api, name, **roles):
     return members
 
 
+def add_catalogue(api, name, project="default"):
+    """A flavour and an image of this name, and the secret `default`."""
+    api.apply(
+        {"kind": "Flavour", "name": name, "resources": {"cpu": 1}}, {"kind": "Image", "name": name, "reference": name}
+    )
+    api.post("secrets/", {"name": "default", "value": "hush", "project": project}, status=201)
+
+
 def tar(files, mode="w"):
     """A member is its content, or the attributes of its header."""
     archive = io.BytesIO()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.harness import Api
-from tests.integration.web.helpers import names, nothing_changes, project_with, push, refusal
+from tests.integration.web.helpers import add_catalogue, names, nothing_changes, project_with, push, refusal
 
 # What a viewer of the project gets, and what a member of another project gets.
 IN_A_PROJECT = {
@@ -25,9 +25,14 @@ IN_A_PROJECT = {
     "POST packages/{name}/versions/": (403, 400),
     "GET packages/{name}/versions/{number}/": (200, 400),
     "GET packages/{name}/versions/{number}/archive/": (200, 400),
+    "GET secrets/": (200, 400),
+    "POST secrets/": (403, 400),
+    "GET secrets/{name}/": (200, 400),
+    "PUT secrets/{name}/": (403, 400),
+    "DELETE secrets/{name}/": (403, 400),
     "GET projects/{name}/": (200, 404),
 }
-FOR_ALL_TO_READ = ("clusters", "queues", "stores", "projects", "info")
+FOR_ALL_TO_READ = ("clusters", "flavours", "images", "queues", "stores", "projects", "info")
 
 
 @pytest.fixture
@@ -42,6 +47,7 @@ def status_of(api):
     api.apply({"kind": "Project", "name": "vision"})
     task = api.submit(command="true", name="secret", project="vision", hold=True)
     push(api, "weights", query="project=vision")
+    add_catalogue(api, "default", "vision")
     ids = {"tasks": task["id"], "jobs": task["jobs"][0]["id"], "tokens": 1}
     named = {"packages": "weights", "projects": "vision", "clusters": "local"}
 

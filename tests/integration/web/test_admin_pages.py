@@ -4,10 +4,10 @@ from django.contrib.auth.models import Group, Permission, User
 from django.urls import reverse
 
 from jobs.models import Attempt, Job
-from tests.integration.web.helpers import nothing_changes, own_models, push, text_of
+from tests.integration.web.helpers import add_catalogue, nothing_changes, own_models, push, text_of
 
 MARKUP = "<marquee>"
-DEFINITIONS = {"Cluster", "Project", "Queue", "Store"}
+DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Store"}
 
 
 def url(model, page, *args):
@@ -23,6 +23,7 @@ def _populated(api, scheduler, tmp_path):
         {"kind": "Queue", "name": MARKUP, "projects": MARKUP},
         {"kind": "Cluster", "name": MARKUP, "driver": "local", "setup": f"# </textarea>{MARKUP}"},
     )
+    add_catalogue(api, MARKUP)
     api.post("tokens/", {"name": MARKUP}, status=201)
     push(api, MARKUP, query=f"project={MARKUP}")
     first = {"name": MARKUP, "command": f"echo '{MARKUP}'", "inputs": {"data": MARKUP}, "env": {"A": MARKUP}}
@@ -67,7 +68,7 @@ def test_state_cannot_be_added_changed_or_deleted(browser):
             if model.__name__ in DEFINITIONS:
                 continue
             pk = model.objects.last().pk
-            pages = [url(model, "change", pk), url(model, "delete", pk)]
+            pages = [url(model, "change", pk)] + ([] if model.__name__ == "Secret" else [url(model, "delete", pk)])
             for page in pages if model.__name__ == "Token" else [*pages, url(model, "add")]:
                 assert browser.post(page, {"state": "succeeded", "post": "yes"}).status_code == 403, page
 

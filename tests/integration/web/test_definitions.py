@@ -88,13 +88,8 @@ def test_one_refused_definition_stores_none(api, tmp_path):
 
 
 def test_definitions_that_are_not_built_are_refused(api):
-    cluster = {"kind": "Cluster", "name": "new", "driver": "local"}
-    later = ("ssh", "allow_options", "node_groups", "accelerator_names", "region", "external_id", "bootstrap")
-
     cases = [
-        *(({"kind": kind, "name": "new"}, "kind") for kind in ("Flavour", "Image", "Service", "Webhook")),
-        *((cluster | {"driver": driver}, "driver") for driver in ("ssh", "slurm", "kubernetes", "ray")),
-        *((cluster | {key: "x"}, key) for key in later),
+        *(({"kind": kind, "name": "new"}, "kind") for kind in ("Service", "Webhook")),
         *(({"kind": "Queue", "name": "new", key: 1}, key) for key in ("quota", "user_quota", "weight")),
         ({"kind": "Store", "name": "new", "url": "s3://bucket/prefix"}, "url"),
     ]

@@ -7,7 +7,7 @@ from django.contrib.staticfiles import finders
 from django.core.management import call_command
 from django.test import Client
 
-from tests.integration.web.helpers import push
+from tests.integration.web.helpers import add_catalogue, push
 
 
 def test_the_schema_is_valid_and_generated_without_warnings(tmp_path):
@@ -25,6 +25,7 @@ def test_real_requests_and_answers_match_the_schema(api, scheduler):
         jsonschema.validate(value, schema | described["content"]["application/json"]["schema"])
 
     push(api, "data")
+    add_catalogue(api, "default")
     jobs = [
         {"name": "a", "command": 'touch "$JCS_OUTPUT/a"', "inputs": {"data": "data"}, "resources": {"cpu": 0.5}},
         {"command": ["false"], "inputs": {"a": {"job": "a"}}, "env": {"SEED": 7}, "time_limit": "1h"},

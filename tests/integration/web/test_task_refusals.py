@@ -77,15 +77,8 @@ def test_malformed_tasks_are_refused(api):
 def test_features_that_are_not_built_are_refused(api):
     unbuilt = [
         ({"sweep": {"lr": [1, 2]}}, "sweep"),
-        ({"secrets": ["HF_TOKEN"]}, "secrets"),
-        ({"image": "pytorch"}, "image"),
-        ({"flavour": "small"}, "flavour"),
-        ({"resources": {"flavour": "small"}}, "resources.flavour"),
-        ({"nodes": 2}, "nodes"),
         ({"strategy": "balanced"}, "strategy"),
         ({"strategy": "data_locality"}, "strategy"),
-        ({"per_cluster": {"local": {"image": "pytorch"}}}, "per_cluster.local.image"),
-        ({"per_cluster": {"local": {"options": {"partition": "long"}}}}, "per_cluster.local.options"),
     ]
 
     alone = [(task(**fields), "not_supported", attr, "not supported") for fields, attr in unbuilt]
