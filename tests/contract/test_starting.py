@@ -137,7 +137,7 @@ def test_a_secret_reaches_the_job_and_is_in_no_argument_or_lasting_file(site, pu
 
     assert site.log(ref).strip() == str(len(value))
     assert [line for line in arguments if value[5:] in line] == []
-    assert site.shell(f"grep -rl {value[5:]} attempts/{ref.key} || :") == ""
+    assert site.shell(f"find attempts/{ref.key} -type f | xargs grep -l {value[5:]} || :") == ""
 
 
 def test_a_bootstrap_script_gets_the_command_and_all_but_the_secrets_as_arguments(site, tmp_path):

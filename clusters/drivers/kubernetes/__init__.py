@@ -1,0 +1,1 @@
+"""Attempts as batch Jobs in one namespace."""

@@ -1,0 +1,221 @@
+"""Modules that need the client library are imported on first use: every process loads every driver."""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from clusters.drivers.base import Abilities, Cause, ClusterConfig, Driver, Launch, LogChunk, Observation, Ref, Status
+from clusters.drivers.kubernetes import claims, manifests
+from clusters.drivers.kubernetes.claims import Verdict
+from clusters.drivers.kubernetes.options import KubernetesOptions
+from clusters.drivers.kubernetes.refusals import Refused
+from clusters.drivers.kubernetes.sighting import Sighting
+from clusters.drivers.results import PRINT_NOW, RESULTS_FUNCTION, parse_reports
+from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected, ScriptFailed, Unavailable, outcome_unknown
+from clusters.resources import Node
+from clusters.shells.base import Shell
+from jcs_common.errors import Invalid
+from jcs_common.quantities import parse_duration
+
+if TYPE_CHECKING:
+    from clusters.drivers.kubernetes.namespace import Namespace
+
+MOUNT_PATH = "/jcs"
+# How long a cleaned-up key stays claimed. A volume has claims of its own, which last for days.
+TOMBSTONE_SECONDS, TOMBSTONE_SECONDS_WITH_VOLUME = 24 * 3600, 3600
+# A pod's host name adds its rank, within 63 characters.
+_KEY = re.compile(r"[a-z0-9]([a-z0-9-]{0,55}[a-z0-9])?")
+
+
+class KubernetesDriver(Driver):
+    options_schema = KubernetesOptions
+    secret_options = ("kubeconfig",)
+    place_options = ("namespace", "volume")
+    needs_workdir = False
+
+    @classmethod
+    def abilities(cls, config: ClusterConfig) -> Abilities:
+        options = config.options
+        return Abilities(
+            data=bool(options.get("volume")), pulls_images=True, needs_image=not options.get("default_image")
+        )
+
+    @classmethod
+    def check_config(cls, config: ClusterConfig) -> None:
+        options = config.options
+        if options.get("kubeconfig") and options.get("kubeconfig_file"):
+            raise Invalid("Give either kubeconfig or kubeconfig_file.", attr="options.kubeconfig")
+        if options.get("volume") and not (options.get("helper_image") or options.get("default_image")):
+            detail = "A pod moves data to the volume. Give it an image with sh and tar, here or as default_image."
+            raise Invalid(detail, code="required", attr="options.helper_image")
+
+    @classmethod
+    def default_workdir(cls, config: ClusterConfig) -> str:
+        return MOUNT_PATH if config.options.get("volume") else ""
+
+    @cached_property
+    def options(self) -> KubernetesOptions:
+        return KubernetesOptions.model_validate(dict(self.config.options))
+
+    @cached_property
+    def namespace(self) -> "Namespace":
+        from clusters.drivers.kubernetes.api import Api
+        from clusters.drivers.kubernetes.namespace import Namespace
+
+        return Namespace(Api(self.options))
+
+    @property
+    def shell(self) -> Shell:
+        from clusters.drivers.kubernetes.helper import HelperShell
+
+        if not self.options.volume:
+            return super().shell
+        return HelperShell(self.namespace.api, manifests.helper_job(self.options, self.workdir.root))
+
+    def validate(self, launch: Launch) -> str | None:
+        if not _KEY.fullmatch(launch.key):
+            return f"{launch.key!r} cannot be the name of a Job."
+        if not (launch.image or self.options.default_image):
+            return "The job names no image, and the cluster has no default_image."
+        if (launch.code or launch.inputs) and not self.options.volume:
+            return "The job has inputs, and the cluster has no volume."
+        if sum(map(len, claims.files(launch, self.options, self.workdir, "").values())) > claims.LARGEST_SECRET:
+            return "Its command, variables and secrets are more than the 1 MiB that a Kubernetes Secret holds."
+        return None
+
+    def probe(self, *, may_create: bool) -> list[Node]:
+        from clusters.drivers.kubernetes import checks
+
+        api, volume = self.namespace.api, self.options.volume
+        checks.check_version(api)
+        checks.check_permissions(api, self.options)
+        checks.check_template(api, self.options, self.workdir.root)
+        if volume:
+            is_bound = checks.volume_is_bound(api, volume)
+            try:
+                self.shell.run(self.workdir.check(create=may_create))  # Some claims are bound by their first pod.
+            except Unavailable as error:
+                if is_bound:
+                    raise
+                advice = f"The claim {volume} is not bound; `kubectl describe pvc {volume}` says why."
+                raise Unavailable(f"{advice} {error}") from None
+        return checks.find_nodes(api, self.options)
+
+    def submit(self, launches: Sequence[Launch]) -> Mapping[str, Observation | ClusterError]:
+        taken = self.namespace.claims([launch.key for launch in launches])
+        answers: dict[str, Observation | ClusterError] = {}
+        setback: ClusterError | None = None
+        for launch in launches:
+            if launch.key in taken:
+                continue
+            if setback:
+                answers[launch.key] = Busy(f"Kubernetes did not take the job before it. {setback}")
+                continue
+            try:
+                if answer := self._start(launch):
+                    answers[launch.key] = answer
+            except ClusterError as error:
+                answers[launch.key] = setback = error
+        with outcome_unknown():
+            seen = self.poll([launch.ref for launch in launches if launch.key not in answers])
+        return answers | {
+            key: OutcomeUnknown("Kubernetes cannot say yet whether it has the job.")
+            if each.status in (Status.ABSENT, Status.UNKNOWN)
+            else each
+            for key, each in seen.items()
+        }
+
+    def _start(self, launch: Launch) -> Observation | Rejected | None:
+        """None if somebody else took the claim first."""
+        api, key = self.namespace.api, launch.key
+        try:
+            manifest = manifests.attempt_job(launch, self.options, self.workdir.root)
+            uid = (api.create_if_absent("jobs", manifest) or api.get(f"jobs/{key}"))["metadata"]["uid"]
+            secret = claims.granting(key, uid, claims.files(launch, self.options, self.workdir, uid))
+            is_ours = api.create_if_absent("secrets", secret)
+        except Refused as refusal:
+            if refusal.status == 404 and self.namespace.claims([key]):
+                return None
+            if not refusal.is_final:
+                raise
+            # An earlier submit, whose answer was lost, may yet get through.
+            if not api.create_if_absent("secrets", claims.refusing(key, Verdict(Cause.REJECTED, str(refusal)))):
+                return None
+            self.namespace.delete([key])
+            return Rejected(str(refusal))
+        return (
+            Observation(Status.QUEUED, uid, message="Waiting for Kubernetes to create its pods.") if is_ours else None
+        )
+
+    def poll(self, refs: Sequence[Ref]) -> Mapping[str, Observation]:
+        if not refs:
+            return {}
+        timeouts = parse_duration(self.options.start_timeout), parse_duration(self.options.gather_timeout)
+        found = self.namespace.explained(self.namespace.look(refs))
+        verdicts = {key: verdict for key, each in found.items() if (verdict := each.due_verdict(*timeouts))}
+        found, failures = self._stop(found, verdicts)
+        if not self.options.volume:
+            for each in found.values():
+                self.namespace.release(each)
+        wanting = {key for key, each in found.items() if self.options.volume and each.is_over and each.lacks_records}
+        try:
+            exit_files = self._exit_files(wanting)
+        except ClusterError as error:
+            exit_files, failures = {}, failures | dict.fromkeys(wanting, error)
+        seen = {key: each.observation(exit_files.get(key)) for key, each in found.items()}
+        return seen | {key: Observation(Status.UNKNOWN, message=str(error)) for key, error in failures.items()}
+
+    def cancel(self, refs: Sequence[Ref]) -> None:
+        found = self.namespace.look(refs)
+        open_keys = (key for key, each in found.items() if not each.verdict and not (each.claim and each.is_over))
+        verdicts = dict.fromkeys(open_keys, Verdict(Cause.CANCELLED))
+        found, failures = self._stop(found, verdicts)
+        # A submit may have taken the claim just before us.
+        _, later = self._stop(found, {k: v for k, v in verdicts.items() if not found[k].verdict and k not in failures})
+        if failures := failures | later:
+            raise ScriptFailed(f"Could not cancel: {next(iter(failures.values()))}")
+
+    def _stop(
+        self, found: dict[str, Sighting], verdicts: Mapping[str, Verdict]
+    ) -> tuple[dict[str, Sighting], dict[str, ClusterError]]:
+        """Returns how things stand with the verdicts written, and those that Kubernetes would not take."""
+        failures: dict[str, ClusterError] = {}
+        for key, verdict in verdicts.items():
+            try:
+                self.namespace.condemn(found[key], verdict)
+            except (Refused, Busy) as error:
+                failures[key] = error
+        # A pod may have started since the first look.
+        found = found | self.namespace.look([found[key].ref for key in verdicts])
+        self.namespace.stop(found.values())
+        return found, failures
+
+    def _exit_files(self, keys: Collection[str]) -> dict[str, dict[int, Observation]]:
+        if not keys:
+            return {}
+        lines = [self.workdir.enter(), RESULTS_FUNCTION, *(f"results {shlex.quote(key)}" for key in keys), PRINT_NOW]
+        return {key: {} for key in keys} | parse_reports(self.shell.run("\n".join(lines)))
+
+    def read_logs(self, ref: Ref, offset: int, limit: int, rank: int = 0) -> LogChunk:
+        if self.options.volume:
+            return super().read_logs(ref, offset, limit, rank)
+        return self.namespace.read_log(ref.key, rank, offset, limit)
+
+    def list_owned(self) -> list[str]:
+        self.namespace.forget_expired()
+        return sorted(self.namespace.keys().union(super().list_owned() if self.options.volume else ()))
+
+    def cleanup(self, refs: Sequence[Ref]) -> Mapping[str, ClusterError]:
+        failures: dict[str, ClusterError] = {}
+        for ref in refs:
+            try:
+                self.namespace.bury(
+                    ref.key, TOMBSTONE_SECONDS_WITH_VOLUME if self.options.volume else TOMBSTONE_SECONDS
+                )
+            except (Refused, Busy) as error:
+                failures[ref.key] = error
+        buried = [ref for ref in refs if ref.key not in failures]
+        self.namespace.delete([ref.key for ref in buried])
+        return {**failures, **(super().cleanup(buried) if buried and self.options.volume else {})}

@@ -1,0 +1,135 @@
+"""Reads and changes the objects of attempts, many at a time where the API allows."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from clusters.drivers.base import Cause, LogChunk, Ref
+from clusters.drivers.kubernetes import claims
+from clusters.drivers.kubernetes.api import Api
+from clusters.drivers.kubernetes.claims import EXPIRES_LABEL, Claim, Verdict
+from clusters.drivers.kubernetes.manifests import KEY_LABEL, MASTER_ANNOTATION
+from clusters.drivers.kubernetes.pods import Pod
+from clusters.drivers.kubernetes.refusals import Refused
+from clusters.drivers.kubernetes.sighting import Sighting
+from clusters.drivers.kubernetes.template import CONTAINER, Object, merge
+from clusters.errors import Busy
+
+# More would make an address too long for some proxies.
+_KEYS_AT_ONCE = 100
+_UNBURIED = f"{KEY_LABEL},!{EXPIRES_LABEL}"
+
+
+class Namespace:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+
+    def claims(self, keys: Collection[str]) -> dict[str, Claim]:
+        found = self.api.list("secrets", _UNBURIED) if len(keys) > _KEYS_AT_ONCE else []
+        for selector in _selectors(set(keys) - set(map(_key, found))):
+            found += self.api.list("secrets", selector)
+        return {_key(secret): Claim.of(secret) for secret in found}
+
+    def look(self, refs: Sequence[Ref]) -> dict[str, Sighting]:
+        """In this order, so that a claim's Job has been created, and a Job's status is no newer than its pods."""
+        if not refs:
+            return {}
+        keys = [ref.key for ref in refs]
+        selector = KEY_LABEL if len(keys) > _KEYS_AT_ONCE else next(_selectors(keys))
+        taken = self.claims(keys)
+        jobs = {_key(job): job for job in self.api.list("jobs", selector)}
+        pods = defaultdict(list)
+        for pod in self.api.list("pods", selector):
+            pods[_key(pod)].append(Pod(pod))
+        now = self.api.now
+        return {ref.key: Sighting(ref, now, taken.get(ref.key), jobs.get(ref.key), pods[ref.key]) for ref in refs}
+
+    def explained(self, found: dict[str, Sighting]) -> dict[str, Sighting]:
+        """Only events say why a pod is not created, or a volume not mounted."""
+        if not any(each.needs_events for each in found.values()):
+            return found
+        events = self.api.list("events", fields="type=Warning,reason!=FailedScheduling")
+        events.sort(key=lambda event: event.get("lastTimestamp") or "")
+        warnings = {event["involvedObject"].get("uid", ""): event.get("message", "") for event in events}
+        return {key: replace(each, warnings=warnings) for key, each in found.items()}
+
+    def condemn(self, found: Sighting, verdict: Verdict) -> bool:
+        """Keep the attempt from starting, and note why. False if somebody else has written its claim meanwhile."""
+        if found.claim:
+            return self.api.patch(f"secrets/{found.ref.key}", claims.revocation(found.claim, verdict))
+        return bool(self.api.create_if_absent("secrets", claims.refusing(found.ref.key, verdict, found.job_uid)))
+
+    def stop(self, found: Iterable[Sighting]) -> None:
+        """End the pods of condemned attempts, and remove Jobs that lost their claim."""
+        doomed = []
+        for each in found:
+            if each.claim and each.any_job and (not each.job or each.claim.is_buried):
+                doomed.append(each.ref.key)
+            elif each.verdict and not (each.has_gathered and all(map(self._end, each.pods))):
+                doomed += [each.ref.key] if each.job or not all(pod.is_leaving for pod in each.pods) else []
+        self.delete(doomed)
+
+    def _end(self, pod: Pod) -> bool:
+        """A deadline that has passed stops a pod with its grace, as deleting it would, but leaves its log."""
+        if pod.is_running and not pod.is_leaving and pod.raw["spec"].get("activeDeadlineSeconds") != 1:
+            try:
+                self.api.patch(f"pods/{pod.name}", {"spec": {"activeDeadlineSeconds": 1}})
+            except (Refused, Busy):  # By a policy, or a quota on pods with deadlines.
+                return False
+        return True
+
+    def release(self, found: Sighting) -> None:
+        """Ranks without a volume wait to be told rank 0's address, which happens once all of them run."""
+        if found.ref.ranks == 1 or found.verdict or not found.has_gathered:
+            return
+        told = (pod.annotation(MASTER_ANNOTATION) for pod in found.pods)
+        first = (pod.status.get("podIP") for pod in found.pods if pod.rank == 0 and pod.is_running)
+        if address := next(filter(None, [*told, *first]), None):
+            for pod in found.pods:
+                if pod.is_running and not pod.annotation(MASTER_ANNOTATION):
+                    self.api.patch(f"pods/{pod.name}", {"metadata": {"annotations": {MASTER_ANNOTATION: address}}})
+
+    def read_log(self, key: str, rank: int, offset: int, limit: int) -> LogChunk:
+        """Kubernetes knows neither offsets nor a log's size, so all of it passes through."""
+        pods = (Pod(each) for each in self.api.list("pods", f"{KEY_LABEL}={key}"))
+        started = [pod for pod in pods if pod.rank == rank and pod.node and not pod.is_waiting]
+        if not started:
+            return LogChunk(b"", 0)
+        pod = min(started, key=lambda pod: pod.raw["metadata"]["creationTimestamp"])
+        data, size = bytearray(), 0
+        try:
+            for chunk in self.api.stream(f"pods/{pod.name}/log", container=CONTAINER):
+                data += chunk[max(offset - size, 0) : max(offset + limit - size, 0)]
+                size += len(chunk)
+        except Refused as refusal:
+            if refusal.status not in (400, 404):  # Else its container never ran, or has gone.
+                raise
+        return LogChunk(bytes(data), size)
+
+    def keys(self) -> set[str]:
+        return set(map(_key, [*self.api.list("secrets", _UNBURIED), *self.api.list("jobs", KEY_LABEL)]))
+
+    def bury(self, key: str, seconds: int) -> None:
+        """Empty the claim, and keep it for a while against a late submit."""
+        burial = claims.burial(self.api.now + seconds)
+        if not self.api.patch(f"secrets/{key}", burial):
+            tombstone = merge(claims.refusing(key, Verdict(Cause.LOST)), {"metadata": burial["metadata"]})
+            self.api.create_if_absent("secrets", tombstone)
+
+    def forget_expired(self) -> None:
+        self.api.delete("secrets", f"{KEY_LABEL},{EXPIRES_LABEL}<{int(self.api.now)}")
+
+    def delete(self, keys: Collection[str]) -> None:
+        for selector in _selectors(keys):
+            self.api.delete("jobs", selector)
+            self.api.delete("pods", selector)
+
+
+def _key(item: Object) -> str:
+    return str(item["metadata"]["labels"][KEY_LABEL])
+
+
+def _selectors(keys: Collection[str]) -> Iterator[str]:
+    ordered = sorted(keys)
+    for start in range(0, len(ordered), _KEYS_AT_ONCE):
+        yield f"{KEY_LABEL} in ({','.join(ordered[start : start + _KEYS_AT_ONCE])})"

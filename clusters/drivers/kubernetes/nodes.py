@@ -1,0 +1,95 @@
+"""Nodes, as far as our pods can use them. Pure."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from math import ceil
+
+from clusters.drivers.kubernetes.manifests import REQUIRED_AFFINITY
+from clusters.drivers.kubernetes.options import KubernetesOptions
+from clusters.drivers.kubernetes.template import Object, dig
+from clusters.resources import DEVICE_VARIABLES, Node, devices_of
+
+_FACTORS = {prefix: Decimal(1000) ** power for power, prefix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
+_FACTORS |= {f"{prefix}i": Decimal(1024) ** power for power, prefix in enumerate("KMGTPE", 1)}
+# These come and go with a node's condition. Any other taint sets the node aside for somebody else.
+_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
+
+
+def quantity(text: str) -> Decimal:
+    """Unlike in JCS's own sizes, G is a power of ten."""
+    match = re.fullmatch(r"([-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?)([a-zA-Z]*)", text)
+    return Decimal(match[1]) * _FACTORS[match[2]] if match else Decimal(0)
+
+
+def parse_nodes(nodes: Iterable[Object], pods: Iterable[Object], options: KubernetesOptions) -> list[Node]:
+    used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for pod in pods:
+        used[pod["spec"].get("nodeName", "")] += _requests(pod["spec"], options)
+    spec = options.pod_template.get("spec", {})
+    # A job tolerates the taint that is named after its accelerator.
+    tolerations = [{"key": options.resource_name(kind), "operator": "Exists"} for kind in DEVICE_VARIABLES]
+    tolerations += spec.get("tolerations", [])
+    found = []
+    for node in nodes:
+        name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+        taints = [each["key"] for each in dig(node, "spec", "taints") or [] if _repels(each, tolerations)]
+        if not _is_selected(labels, spec) or not all(key.startswith(_PASSING_TAINTS) for key in taints):
+            continue
+        has = _amounts(dig(node, "status", "allocatable") or {}, options)
+        devices = (devices_of(kind, has[kind], labels.get(options.type_label(kind), "")) for kind in DEVICE_VARIABLES)
+        found.append(Node(name, has["cpu"], has["memory"], sum(devices, ()), _problem(node, taints), dict(used[name])))
+    return found
+
+
+def _amounts(resources: Object, options: KubernetesOptions) -> Counter[str]:
+    names = {"memory": "memory"} | {kind: options.resource_name(kind) for kind in DEVICE_VARIABLES}
+    amounts = Counter({ours: ceil(quantity(resources.get(theirs, "0"))) for ours, theirs in names.items()})
+    return amounts + Counter(cpu=ceil(quantity(resources.get("cpu", "0")) * 1000))
+
+
+def _requests(spec: Object, options: KubernetesOptions) -> Counter[str]:
+    """As the scheduler counts: init containers run one at a time and first, but sidecars stay."""
+    together, peak = Counter[str](), Counter[str]()
+    inits = spec.get("initContainers", [])
+    for container in [*inits, *spec["containers"]]:
+        amounts = _amounts(dig(container, "resources", "requests") or {}, options)
+        if container in inits and container.get("restartPolicy") != "Always":
+            peak |= together + amounts
+        else:
+            together += amounts
+    return together | peak
+
+
+def _problem(node: Object, taints: Sequence[str]) -> str:
+    conditions = {each["type"]: each["status"] for each in dig(node, "status", "conditions") or []}
+    if conditions.get("Ready") != "True":
+        return "Kubernetes says that it is not ready."
+    if dig(node, "spec", "unschedulable"):
+        return "It is cordoned."
+    return f"It has the taint {taints[0]}." if taints else ""
+
+
+def _repels(taint: Object, tolerations: Iterable[Object]) -> bool:
+    return taint["effect"] != "PreferNoSchedule" and not any(
+        each.get("key", "") in ("", taint["key"])
+        and each.get("effect", "") in ("", taint["effect"])
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in tolerations
+    )
+
+
+def _is_selected(labels: Object, spec: Object) -> bool:
+    terms = dig(spec, *REQUIRED_AFFINITY) or [{}]
+    return spec.get("nodeSelector", {}).items() <= labels.items() and any(
+        all(_matches(labels, each) for each in term.get("matchExpressions", [])) for term in terms
+    )
+
+
+def _matches(labels: Object, expression: Object) -> bool:
+    """Comparisons of numbers are left to the scheduler."""
+    value = labels.get(expression.get("key", ""))
+    is_listed = value in expression.get("values", [])
+    answers = {"In": is_listed, "NotIn": not is_listed, "Exists": value is not None, "DoesNotExist": value is None}
+    return answers.get(expression.get("operator", ""), True)

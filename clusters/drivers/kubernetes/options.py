@@ -1,0 +1,52 @@
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from clusters.drivers.kubernetes.template import typed_template
+from clusters.resources import DEVICE_VARIABLES
+from jcs_common.errors import unknown
+from jcs_common.schema import PositiveDuration, Schema
+
+RESOURCE_NAMES = {
+    "gpu": "nvidia.com/gpu",
+    "npu": "huawei.com/Ascend910",
+    "mlu": "cambricon.com/mlu",
+    "dcu": "hygon.com/dcu",
+    "gcu": "enflame.com/gcu",
+}
+
+
+def _known_kind(kind: str) -> str:
+    if kind not in DEVICE_VARIABLES:
+        raise ValueError(unknown("kind of accelerator", kind, DEVICE_VARIABLES))
+    return kind
+
+
+Kind = Annotated[str, AfterValidator(_known_kind)]
+ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
+Word = Annotated[str, Field(pattern=r"^\S+$")]
+
+
+class KubernetesOptions(Schema):
+    kubeconfig_file: str | None = Field(None, description="A path on JCS's machines. Default: JCS's own pod's account.")
+    kubeconfig: str | None = Field(None, repr=False, description="The text of one, in place of the file.")
+    context: str | None = Field(None, description="Default: the kubeconfig's current one.")
+    namespace: ObjectName | None = Field(None, description="Default: the context's.")
+    volume: ObjectName | None = Field(None, description="A PersistentVolumeClaim, mounted at the workdir.")
+    default_image: Word | None = Field(None, description="For jobs that name none.")
+    helper_image: Word | None = Field(None, description="For the pod that moves data. Default: default_image.")
+    pod_template: Annotated[dict[str, Any], AfterValidator(typed_template)] = Field(
+        {}, description="Merged into every pod."
+    )
+    resource_names: dict[Kind, Word] = Field({}, description="What the device plugins call each kind.")
+    type_labels: dict[Kind, Word] = Field({}, description="The node label that holds each kind's type.")
+    limit_cpu: bool = Field(False, description="Also make a job's CPUs its limit, as some quotas demand.")
+    start_timeout: PositiveDuration = Field("5m", description="How long a pod may fail to be created or pulled.")
+    gather_timeout: PositiveDuration = Field("15m", description="How long one rank waits for the others' pods.")
+    helper_idle: PositiveDuration = Field("10m", description="How long the helper pod outlives its last use.")
+
+    def resource_name(self, kind: str) -> str:
+        return self.resource_names.get(kind, RESOURCE_NAMES[kind])
+
+    def type_label(self, kind: str) -> str:
+        return self.type_labels.get(kind, f"{self.resource_name(kind)}.product")
