@@ -8,6 +8,7 @@ from clusters.drivers.base import Abilities, ClusterConfig
 from clusters.drivers.containers import Containers
 from clusters.drivers.detached import DetachedDriver, HostOptions
 from clusters.drivers.wrapper import Embedding
+from clusters.resources import Node
 from clusters.shells.base import Shell
 from clusters.shells.ssh import SshShell
 from clusters.shells.ssh_spec import Address, HostText, SshSpec
@@ -41,6 +42,18 @@ class SshDriver(DetachedDriver):
     @property
     def hosts(self) -> Sequence[str]:
         return list(self.config.options.get("hosts") or [self.config.ssh["host"]])
+
+    @property
+    def shell(self) -> Shell:
+        """Beside a pool, ssh.host is where data goes in and out."""
+        host = self.config.ssh.get("host")
+        return self.shell_on(host) if host and host not in self.config.down else super().shell
+
+    def probe(self, *, may_create: bool) -> list[Node]:
+        nodes = super().probe(may_create=may_create)
+        if self.config.ssh.get("host") not in (None, *self.hosts):
+            self.shell.run(self.workdir.check(create=False))
+        return nodes
 
     def shell_on(self, host: str) -> Shell:
         # A single host may get a new address while its jobs run.

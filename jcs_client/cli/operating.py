@@ -1,5 +1,6 @@
 """Commands for operators: the server, definitions, clusters and queues."""
 
+import json
 from collections import Counter
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -64,7 +65,7 @@ def show(name: str, as_json: Json = False) -> None:
         return print_json(cluster)
     for key, value in cluster.items():
         if value and key not in ("id", "total", "used", "nodes"):
-            print(f"{key + ':':19}{plain(value)}")
+            print(f"{key + ':':19}{plain(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}")
     print()
     rows = [
         [n["name"], f"{n['cpu']:g}", describe_size(n["memory"]), _devices(n), n["problem"]] for n in cluster["nodes"]

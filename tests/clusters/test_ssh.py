@@ -183,3 +183,23 @@ def test_a_rank_that_is_lost_stops_the_rest(pool, new_puppet):
 
     assert site.finish(ref).cause == Cause.LOST
     assert (first.is_running, second.is_running) == (False, False)
+
+
+def test_beside_a_pool_the_named_host_carries_the_data_and_runs_no_job(start, new_config):
+    gateway = start(Sshd())
+    worker = start(Sshd(client_key=gateway.key_file))
+    ssh = pool_of(gateway, worker)["ssh"] | {"host": f"127.0.0.1:{gateway.port}"}
+    site = Site(SshDriver(new_config(ssh=ssh, options=pool_of(worker)["options"])))
+
+    assert (site.shell("echo $HOME"), site.output_of("echo $HOME")) == (f"{gateway.home}\n", f"{worker.home}\n")
+
+
+def test_polling_500_jobs_is_one_call_to_each_host(pool):
+    site, *hosts = pool
+    refs = [site.launch("true", nodes=2).ref for _ in range(500)]
+    before = [host.log().count("Starting session") for host in hosts]
+
+    seen = site.driver.poll(refs)
+
+    assert [host.log().count("Starting session") - 1 for host in hosts] == before
+    assert [each.status for each in seen.values()] == [Status.ABSENT] * 500

@@ -1,0 +1,179 @@
+"""A real `jcs up` over real clusters."""
+
+import itertools
+
+import pytest
+
+from jcs_client import ApiError
+from tests.contract.sites.hosts import pool_of
+from tests.lab.sshd import Sshd
+from tests.support.files import awkward_tree
+from tests.support.system import System
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.clusters
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory):
+    with System(tmp_path_factory.mktemp("system"), JCS_CLUSTER_LOSS_AFTER="2s", JCS_RETRY_DELAY="0s") as running:
+        yield running
+
+
+@pytest.fixture
+def add(system, tmp_path):
+    """Adds a cluster for one test, and returns its name."""
+    names = []
+
+    def add(driver, **fields):
+        names.append(f"{driver}-{next(_numbers)}")
+        workdir = {} if driver == "kubernetes" else {"workdir": str(tmp_path / names[-1])}
+        system.client.apply({"kind": "Cluster", "name": names[-1], "driver": driver, **workdir, **fields})
+        assert (cluster := system.client.cluster(names[-1]))["health"] == "healthy", cluster["message"]
+        return names[-1]
+
+    yield add
+    for name in {cluster["name"] for cluster in system.client.clusters()}.intersection(names):
+        system.client.update_cluster(name, status="offline")
+
+
+@pytest.fixture
+def hpc(add, slurm, login_node):
+    yield add("slurm", ssh=login_node.definition, allow_options=["partition"], max_time_limit="1h")
+    slurm.cancel_all()
+
+
+def finish(system, task):
+    """Its first job, once the task has ended."""
+    return system.client.job(system.client.wait(task, 150)["jobs"][0])
+
+
+def outcomes(job):
+    return [attempt["reason"] or attempt["state"] for attempt in job["attempts"]]
+
+
+def test_a_job_outlasts_slurms_time_limit_by_checkpointing_when_warned(system, hpc):
+    command = """
+        steps=$(cat "$JCS_CHECKPOINT/steps" 2>/dev/null)
+        trap 'echo "$steps $JCS_ATTEMPT" >"$JCS_CHECKPOINT/steps"; echo saved; exit 0' TERM
+        [ "$JCS_ATTEMPT" = 3 ] || while :; do sleep 0.1; done
+        echo "resumed after$steps"
+    """
+
+    task = system.client.run(command, clusters=[hpc], time_limit="6s", grace="3s", retries=5, retry_on=["time_limit"])
+
+    job = finish(system, task)
+    assert outcomes(job) == ["time_limit", "time_limit", "succeeded"]
+    assert "saved" in system.client.logs(job, attempt=1)
+    assert system.client.logs(job) == "resumed after 1 2\n"
+
+
+def test_a_job_chooses_its_partition_and_one_that_could_never_start_there_moves(system, hpc, add, ssh_hosts, puppet):
+    elsewhere = add("ssh", ssh=ssh_hosts[1].definition, capacity={"cpu": 2})
+    system.reach(system.client.run(puppet.command(), clusters=[elsewhere]), "running")  # So Slurm is tried first.
+    short = {hpc: {"options": {"partition": "short"}}}
+
+    chosen = system.client.run("echo $SLURM_JOB_PARTITION", clusters=[hpc], per_cluster=short, time_limit="1m")
+    assert system.client.logs(finish(system, chosen)) == "short\n"
+    moved = finish(system, system.client.run("true", clusters=[hpc, elsewhere], per_cluster=short, time_limit="30m"))
+
+    assert (outcomes(moved), moved["cluster"]) == (["rejected", "succeeded"], elsewhere)
+    assert "PartitionTimeLimit" in moved["attempts"][0]["message"]
+
+
+def test_a_retry_restarts_every_rank_and_each_keeps_its_log(system, hpc):
+    command = 'echo "$JCS_ATTEMPT.$JCS_NODE_RANK"; [ "$JCS_ATTEMPT.$JCS_NODE_RANK" != 1.1 ]'
+
+    job = finish(system, system.client.run(command, clusters=[hpc], nodes=2, retries=1))
+
+    assert outcomes(job) == ["exit_code", "succeeded"]
+    assert [system.jcs("logs", job["task"], "--rank", rank).stdout for rank in (0, 1)] == ["2.0\n", "2.1\n"]
+
+
+def test_slurm_jobs_start_once_through_a_kill_of_everything_and_a_dropped_login_node(
+    system, hpc, login_node, new_puppet
+):
+    puppets = [new_puppet() for _ in range(10)]
+    task = system.client.submit({"jobs": [{"command": each.command(), "clusters": [hpc]} for each in puppets]})
+    eventually(lambda: set(system.client.task(task)["counts"]) - {"queued", "staging"})
+
+    system.kill_everything()
+    login_node.stop()
+    system.start()
+    eventually(lambda: system.client.cluster(hpc)["health"] == "unreachable")
+    login_node.start()
+    for each in puppets:
+        each.let_go()
+
+    assert system.client.wait(task, 150)["state"] == "succeeded"
+    assert [each.starts for each in puppets] == [1] * 10
+
+
+def test_a_hung_cluster_delays_no_job_on_another(system, add, start, puppet, tmp_path):
+    host = start(Sshd())
+    hung = add("ssh", ssh=host.definition, capacity={"cpu": 100})
+    stuck = system.client.run(puppet.command(), clusters=[hung])
+    system.reach(stuck, "running")
+    for number in range(4):
+        system.client.push(awkward_tree(tmp_path / str(number)), f"tree-{number}")
+
+    host.freeze()
+    for number in range(4):
+        system.client.run("true", clusters=[hung], inputs={"code": f"tree-{number}"})
+    job = finish(system, system.client.run("true", clusters=["local"], inputs={"code": "tree-0"}))
+
+    # Its calls have not even timed out yet.
+    assert (job["state"], system.client.cluster(hung)["health"]) == ("succeeded", "healthy")
+    eventually(lambda: system.client.cluster(hung)["health"] == "unreachable")
+    assert system.client.job(stuck)["state"] == "running"
+    host.thaw()
+    puppet.let_go()
+    assert finish(system, stuck)["state"] == "succeeded"
+
+
+def test_a_job_on_a_dead_host_of_a_pool_moves_if_it_asked_to_and_is_stopped_there_later(system, add, start, puppet):
+    first = start(Sshd())
+    hosts = {f"127.0.0.1:{host.port}": host for host in (first, start(Sshd(client_key=first.key_file)))}
+    pool = add("ssh", **pool_of(*hosts.values()))
+    command = f'[ "$JCS_ATTEMPT" = 1 ] || exit 0\n{puppet.command()}'
+    task = system.client.run(command, clusters=[pool], on_cluster_loss="reschedule")
+    dying = hosts[system.reach(task, "running")["attempts"][0]["nodes"]]
+    puppet.await_start()
+
+    dying.stop()
+
+    assert outcomes(finish(system, task)) == ["cluster_unreachable", "succeeded"]
+    assert puppet.is_running
+    dying.start()
+    system.client.check_cluster(pool)
+    eventually(lambda: not puppet.is_running)
+
+
+def test_connections_close_when_a_cluster_is_edited_set_offline_or_deleted(system, add, start, puppet):
+    old = start(Sshd())
+    new = start(Sshd())
+    name = add("ssh", ssh=old.definition)
+    task = system.client.run(puppet.command(), clusters=[name])
+    system.reach(task, "running")
+    with pytest.raises(ApiError, match="1 unfinished job"):
+        system.client.delete_cluster(name)
+
+    system.client.update_cluster(name, ssh=new.definition)
+    eventually(lambda: not old.connections() and new.connections())
+    puppet.let_go()
+    assert finish(system, task)["state"] == "succeeded"
+    system.client.update_cluster(name, status="offline")
+    eventually(lambda: not new.connections())
+    system.client.update_cluster(name, status="online")
+    assert "healthy" in system.jcs("cluster", "check", name).stdout
+    system.client.delete_cluster(name)
+    eventually(lambda: not new.connections())
+
+
+def test_a_check_says_how_to_fix_what_fails(system, add, ssh_hosts):
+    name = add("ssh", ssh=ssh_hosts[1].definition)
+
+    system.client.update_cluster(name, workdir="/proc/jcs")
+
+    assert "Make /proc/jcs writable" in system.jcs("cluster", "check", name, code=1).stdout
