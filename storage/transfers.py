@@ -32,7 +32,8 @@ mv "$draft/$digest" copies/ || [ -d "copies/$digest/data" ]
 """
 
 _VERIFY = """cd data || exit
-[ ! -s ../SHA256SUMS ] || sha256sum -c --quiet ../SHA256SUMS || exit
+[ ! -s ../SHA256SUMS ] || sha256sum -c ../SHA256SUMS >/dev/null 2>&1 ||
+    { sha256sum -c ../SHA256SUMS | grep -v ': OK$'; exit 1; }
 check() { [ "$(sha256sum <"$2")" = "$1  -" ] || { printf '%s: FAILED\\n' "$2"; exit 1; }; }
 """
 
@@ -44,7 +45,7 @@ survey() {
         echo "$1 empty"
     else
         chmod -R u+rX "$2" 2>/dev/null
-        echo "$1 $(du -sk --apparent-size "$2" 2>/dev/null | head -n 1 | cut -f 1)"
+        echo "$1 $(du -sbk "$2" 2>/dev/null | head -n 1 | cut -f 1)"
     fi
 }
 """
