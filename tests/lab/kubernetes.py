@@ -184,6 +184,7 @@ class Kubernetes(Lab):
             tls_cert_file=self._certificate,
             tls_private_key_file=self._key,
             token_auth_file=self._tokens,
+            client_ca_file=self._certificate,
             authorization_mode="RBAC",
             service_account_issuer="https://localhost",
             service_account_key_file=self._certificate,

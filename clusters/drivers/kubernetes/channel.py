@@ -7,6 +7,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from typing import Self
@@ -25,6 +26,7 @@ _PROTOCOL = "v5.channel.k8s.io"
 _INPUT, _OUTPUT, _ERRORS, _STATUS, _CLOSE = 0, 1, 2, 3, 255
 _PIECE = 1 << 16
 _ERRORS_KEPT = 1 << 16
+_EXIT_PATIENCE = 2
 # Kubelets and load balancers drop a connection that is silent for long.
 _PING_AFTER = 15
 
@@ -85,7 +87,12 @@ class ExecChannel(Channel):
         return output
 
     def errors(self) -> bytes:
-        """If the program could not be started, only the status says why."""
+        """They may come after the last output. If the program could not be started, only the status says why."""
+        deadline = time.monotonic() + _EXIT_PATIENCE
+        while not self._is_closed and (left := deadline - time.monotonic()) > 0:
+            if not self._receive():
+                self._wait(select.POLLIN, left)
+            self._take_output()
         with suppress(ValueError, KeyError):
             if not self._errors:
                 return str(json.loads(self._status)["message"]).encode()

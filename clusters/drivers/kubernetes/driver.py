@@ -97,10 +97,11 @@ class KubernetesDriver(Driver):
             try:
                 self.shell.run(self.workdir.check(create=may_create))  # Some claims are bound by their first pod.
             except Unavailable as error:
-                if is_bound:
+                # A full quota is no fault while our own jobs fill it.
+                if isinstance(error, Busy) and not may_create:
                     raise
-                advice = f"The claim {volume} is not bound; `kubectl describe pvc {volume}` says why."
-                raise Unavailable(f"{advice} {error}") from None
+                advice = "" if is_bound else f"The claim {volume} is not bound; `kubectl describe pvc` says why. "
+                raise Unavailable(f"{advice}{error}") from None
         return checks.find_nodes(api, self.options)
 
     def submit(self, launches: Sequence[Launch]) -> Mapping[str, Observation | ClusterError]:
@@ -173,8 +174,9 @@ class KubernetesDriver(Driver):
         verdicts = dict.fromkeys(open_keys, Verdict(Cause.CANCELLED))
         found, failures = self._stop(found, verdicts)
         # A submit may have taken the claim just before us.
-        _, later = self._stop(found, {k: v for k, v in verdicts.items() if not found[k].verdict and k not in failures})
-        if failures := failures | later:
+        if again := {key: each for key, each in verdicts.items() if not found[key].verdict and key not in failures}:
+            failures |= self._stop(found, again)[1]
+        if failures:
             raise ScriptFailed(f"Could not cancel: {next(iter(failures.values()))}")
 
     def _stop(

@@ -17,6 +17,8 @@ from clusters.errors import Busy
 
 # More would make an address too long for some proxies.
 _KEYS_AT_ONCE = 100
+_STOPPED_AT = "jcs/stopped-at"
+_STATUS_LAG = 10
 _UNBURIED = f"{KEY_LABEL},!{EXPIRES_LABEL}"
 
 
@@ -65,17 +67,25 @@ class Namespace:
         for each in found:
             if each.claim and each.any_job and (not each.job or each.claim.is_buried):
                 doomed.append(each.ref.key)
-            elif each.verdict and not (each.has_gathered and all(map(self._end, each.pods))):
+            elif each.verdict and not self._end_in_place(each, each.verdict):
                 doomed += [each.ref.key] if each.job or not all(pod.is_leaving for pod in each.pods) else []
         self.delete(doomed)
 
-    def _end(self, pod: Pod) -> bool:
-        """A deadline that has passed stops a pod with its grace, as deleting it would, but leaves its log."""
-        if pod.is_running and not pod.is_leaving and pod.raw["spec"].get("activeDeadlineSeconds") != 1:
-            try:
-                self.api.patch(f"pods/{pod.name}", {"spec": {"activeDeadlineSeconds": 1}})
-            except (Refused, Busy):  # By a policy, or a quota on pods with deadlines.
-                return False
+    def _end_in_place(self, found: Sighting, verdict: Verdict) -> bool:
+        """A deadline that has passed stops a pod with its grace, as deleting it would, but leaves its log.
+
+        False if the Job has to be deleted instead, since a pod is still to come or would not notice.
+        """
+        live = [pod for pod in found.pods if not pod.has_ended and not pod.is_leaving]
+        if (found.unborn and found.job) or any(_is_stuck(pod, verdict, found.now) for pod in live):
+            return False
+        patch = {"metadata": {"annotations": {_STOPPED_AT: str(found.now)}}, "spec": {"activeDeadlineSeconds": 1}}
+        try:
+            for pod in live:
+                if not pod.annotation(_STOPPED_AT):
+                    self.api.patch(f"pods/{pod.name}", patch)
+        except (Refused, Busy):  # By a policy, or a quota on pods with deadlines.
+            return False
         return True
 
     def release(self, found: Sighting) -> None:
@@ -123,6 +133,14 @@ class Namespace:
         for selector in _selectors(keys):
             self.api.delete("jobs", selector)
             self.api.delete("pods", selector)
+
+
+def _is_stuck(pod: Pod, verdict: Verdict, now: float) -> bool:
+    """A pod's status lags, so one that is cancelled as it starts may have a log already."""
+    if not pod.is_waiting:
+        return False
+    may_have_started = pod.node and not pod.obstacle() and verdict.cause == Cause.CANCELLED
+    return not may_have_started or now - float(pod.annotation(_STOPPED_AT) or now) > _STATUS_LAG
 
 
 def _key(item: Object) -> str:

@@ -1,0 +1,232 @@
+"""The Kubernetes driver's options, manifests and nodes."""
+
+import subprocess
+import sys
+import traceback
+from copy import deepcopy
+
+import pytest
+import yaml
+
+from clusters.drivers.base import ClusterConfig, Launch
+from clusters.drivers.kubernetes import login
+from clusters.drivers.kubernetes.driver import KubernetesDriver
+from clusters.drivers.kubernetes.manifests import REQUIRED_AFFINITY, attempt_job, helper_job
+from clusters.drivers.kubernetes.nodes import parse_nodes, quantity
+from clusters.drivers.kubernetes.options import KubernetesOptions
+from clusters.drivers.kubernetes.template import dig
+from clusters.errors import Unavailable
+from clusters.resources import Accelerators, Resources
+from jcs_common.errors import Invalid
+from jcs_common.limits import Limits
+from tests.contract.sites.kubernetes import documented
+
+
+def options_of(**fields):
+    return KubernetesOptions.parse({"default_image": "image"} | fields, Limits(), at="options")
+
+
+def template(text):
+    """With every scalar as text, as definitions arrive."""
+    return options_of(pod_template=yaml.load(text, yaml.BaseLoader))
+
+
+def pod_of(options, **accelerators):
+    launch = Launch("key", "true", resources=Resources(500, 1 << 30, accelerators))
+    return attempt_job(launch, options, "/jcs")["spec"]["template"]["spec"]
+
+
+def test_the_manuals_definition_is_valid():
+    options = KubernetesOptions.parse(yaml.load(documented("Cluster"), yaml.BaseLoader)["options"], Limits())
+
+    assert pod_of(options)["securityContext"] == {"runAsUser": 1000, "fsGroup": 1000}
+
+
+def test_loading_the_driver_does_not_load_its_libraries():
+    code = "import sys, clusters.drivers.kubernetes.driver; print({'lightkube', 'httpx2'} & set(sys.modules))"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_template_gets_the_types_of_kubernetes_schema():
+    text = """
+    metadata: {labels: {cost: 007}}
+    spec:
+      volumes: [{name: keys, secret: {secretName: 12, defaultMode: 0400}}]
+      containers:
+        - env: [{name: A, value: true}, {name: B, value: 1}]
+          volumeMounts: [{name: keys, mountPath: /keys, readOnly: true}]
+          readinessProbe: {tcpSocket: {port: 80}}
+    """
+    container = {
+        "name": "main",
+        "env": [{"name": "A", "value": "true"}, {"name": "B", "value": "1"}],
+        "volumeMounts": [{"name": "keys", "mountPath": "/keys", "readOnly": True}],
+        "readinessProbe": {"tcpSocket": {"port": 80}},
+    }
+    volume = {"name": "keys", "secret": {"secretName": "12", "defaultMode": 256}}
+
+    typed = template(text).pod_template
+
+    assert typed == {"metadata": {"labels": {"cost": "007"}}, "spec": {"volumes": [volume], "containers": [container]}}
+    assert options_of(pod_template=typed).pod_template == typed
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "words"),
+    [
+        ("spec: {toleration: []}", "spec.toleration", "tolerations"),
+        ("tolerations: {key: a}", "tolerations", "a list"),
+        ("securityContext: {runAsUser: me}", "securityContext.runAsUser", "whole number"),
+        ("hostNetwork: maybe", "hostNetwork", "true or false"),
+        ("spec: {hostPID: true}", "spec.hostPID", "to itself"),
+        ("containers: [{name: job}]", "containers.0.name", "'main'"),
+    ],
+)
+def test_a_flawed_template_is_refused_with_its_place(text, place, words):
+    with pytest.raises(Invalid) as caught:
+        template(text)
+
+    (problem,) = caught.value.problems
+    assert problem.attr == f"options.pod_template.{place}"
+    assert words in problem.detail
+
+
+def test_a_template_adds_to_a_pod_but_cannot_undo_what_jcs_needs():
+    options = template("""
+    restartPolicy: Always
+    tolerations: [{key: team}]
+    volumes: [{name: shm, hostPath: {path: /dev/shm}}]
+    containers:
+      - image: other
+        command: [other]
+        resources: {requests: {cpu: 8}, limits: {rdma/hca: 1}}
+        volumeMounts: [{name: shm, mountPath: /dev/shm}]
+    """)
+
+    pod = pod_of(options, npu=Accelerators(2))
+
+    (main,) = pod["containers"]
+    assert (pod["restartPolicy"], main["image"], main["command"][0]) == ("Never", "image", "sh")
+    assert [each["key"] for each in pod["tolerations"]] == ["team", "huawei.com/Ascend910"]
+    assert [each["name"] for each in main["volumeMounts"] if each["mountPath"] == "/dev/shm"] == ["shm"]
+    assert main["resources"]["limits"] == {"rdma/hca": "1", "huawei.com/Ascend910": "2", "memory": str(1 << 30)}
+    assert main["resources"]["requests"]["cpu"] == "500m"
+    assert "rdma/hca" not in str(helper_job(options, "/jcs"))
+
+
+def test_a_type_narrows_every_term_of_the_templates_affinity():
+    terms = "[{matchExpressions: [{key: a, operator: Exists}]}, {matchExpressions: [{key: b, operator: Exists}]}]"
+    options = template("".join(f"{{{key}: " for key in REQUIRED_AFFINITY) + terms + "}}}}")
+    before = deepcopy(options.pod_template)
+
+    pod = pod_of(options, gpu=Accelerators(1, ("A100", "H100")))
+
+    by_type = {"key": "nvidia.com/gpu.product", "operator": "In", "values": ["A100", "H100"]}
+    assert [term["matchExpressions"][1:] for term in dig(pod, *REQUIRED_AFFINITY)] == [[by_type]] * 2
+    assert options.pod_template == before
+
+
+@pytest.mark.parametrize(
+    ("options", "attr"),
+    [({"volume": "data"}, "helper_image"), ({"kubeconfig": "a", "kubeconfig_file": "b"}, "kubeconfig")],
+)
+def test_options_that_disagree_are_refused(options, attr):
+    with pytest.raises(Invalid) as caught:
+        KubernetesDriver.check_config(ClusterConfig("", options=options))
+
+    assert caught.value.problems[0].attr == f"options.{attr}"
+
+
+@pytest.mark.parametrize(
+    ("launch", "words"),
+    [
+        (Launch("k" * 64, "true", image="a"), "name of a Job"),
+        (Launch("数据", "true", image="a"), "name of a Job"),
+        (Launch("key", "true"), "default_image"),
+        (Launch("key", "true", image="a", inputs=["/jcs/copies/a"]), "no volume"),
+        (Launch("key", "true", image="a", secrets={"A": "a" * (1 << 20)}), "1 MiB"),
+    ],
+)
+def test_a_launch_that_cannot_run_is_objected_to(launch, words):
+    assert words in KubernetesDriver(ClusterConfig("")).validate(launch)
+
+
+def kubeconfig(user):
+    return yaml.safe_dump(
+        {
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:1"}}],
+            "users": [{"name": "a", "user": user}],
+        }
+    )
+
+
+def plugin(script):
+    return {"exec": {"apiVersion": "v1", "command": "sh", "args": ["-c", script]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("token: 'hunter2", "not a kubeconfig"),
+        ("hunter2", "not a kubeconfig"),
+        (kubeconfig({"token": "a"}).replace("current-context: a", "current-context: hunter2"), "options.context"),
+        (kubeconfig({"token": "hunter2\nmore"}), "line break"),
+        (kubeconfig({"client-certificate": "hunter2", "client-key": "hunter2"}), "cannot be loaded"),
+        (kubeconfig(plugin("echo hunter2 >&2; exit 3")), "exited with 3"),
+        (kubeconfig(plugin("echo hunter2")), "no credential"),
+        (kubeconfig(plugin("exec sleep 60 # hunter2")), "no answer"),
+    ],
+)
+def test_a_flawed_kubeconfig_is_explained_and_never_quoted(text, words, monkeypatch):
+    monkeypatch.setattr(login, "PLUGIN_TIMEOUT", 0.1 if words == "no answer" else 60)
+
+    with pytest.raises(Unavailable, match=words) as caught:
+        login.log_in(options_of(kubeconfig=text))
+
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def node(name, taint=None, ready="True", **labels):
+    return {
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else []},
+        "status": {
+            "allocatable": {"cpu": "7500m", "memory": "16Gi", "nvidia.com/gpu": "2"},
+            "conditions": [{"type": "Ready", "status": ready}],
+        },
+    }
+
+
+def test_nodes_that_are_set_aside_are_left_out_and_sick_ones_have_a_problem():
+    options = template("{tolerations: [{key: ours, operator: Exists}], nodeSelector: {pool: ml}}")
+    nodes = [
+        node("tolerated", "ours", pool="ml"),
+        node("accelerated", "nvidia.com/gpu", pool="ml"),
+        node("theirs", "theirs", pool="ml"),
+        node("unselected", pool="web"),
+        node("silent", "node.kubernetes.io/unreachable", "Unknown", pool="ml"),
+    ]
+
+    found = {each.name: bool(each.problem) for each in parse_nodes(nodes, [], options)}
+
+    assert found == {"tolerated": False, "accelerated": False, "silent": True}
+
+
+def test_use_is_counted_as_the_scheduler_counts_it():
+    def asking(cpu, **more):
+        return {"resources": {"requests": {"cpu": cpu}}, **more}
+
+    inits = [asking("100m", restartPolicy="Always"), asking("3")]
+    pods = [{"spec": {"nodeName": "a", "containers": [asking("1")], "initContainers": each}} for each in (inits, [])]
+
+    (found,) = parse_nodes([node("a")], pods, options_of())
+
+    assert (found.cpu, found.memory, len(found.devices), found.used) == (7500, 16 << 30, 2, {"cpu": 4100})
+
+
+@pytest.mark.parametrize(("text", "amount"), [("1G", 10**9), ("1Gi", 1 << 30), ("12e3", 12000), ("2E", 2 * 10**18)])
+def test_quantities_are_read_as_kubernetes_writes_them(text, amount):
+    assert quantity(text) == amount

@@ -1,0 +1,80 @@
+"""States of pods that a lab of one healthy node cannot produce."""
+
+from datetime import UTC, datetime
+
+from clusters.drivers.base import Cause, Ref, Status
+from clusters.drivers.kubernetes.claims import Claim, Verdict
+from clusters.drivers.kubernetes.manifests import JOB_UID_LABEL
+from clusters.drivers.kubernetes.pods import Pod
+from clusters.drivers.kubernetes.sighting import Sighting
+
+NOW = 1_800_000_000
+RUNNING = {"running": {}}
+
+
+def pod(state, rank=0, deleted_ago=None, **status):
+    metadata = {
+        "name": f"key-{rank}",
+        "uid": f"pod-{rank}",
+        "labels": {JOB_UID_LABEL: "uid"},
+        "annotations": {"batch.kubernetes.io/job-completion-index": str(rank)},
+    }
+    if deleted_ago is not None:
+        metadata["deletionTimestamp"] = datetime.fromtimestamp(NOW - deleted_ago, UTC).isoformat()
+    status["containerStatuses"] = [{"name": "main", "image": "image", "state": state}]
+    return Pod({"metadata": metadata, "spec": {"nodeName": "node"}, "status": status})
+
+
+def ended(record, reason="Error"):
+    return {"terminated": {"reason": reason, "exitCode": 1, "message": f"jcs-record {record} - - no"}}
+
+
+def sighting(*pods, ranks=1, verdict=None, **job_status):
+    job = {"metadata": {"uid": "uid"}, "status": job_status}
+    return Sighting(Ref("key", "uid", ranks), NOW, Claim("uid", "1", verdict), job, pods)
+
+
+def test_a_pod_on_a_silent_node_is_unknown_and_not_finished():
+    assert sighting(pod(RUNNING, deleted_ago=5)).observation().status == Status.RUNNING
+    assert sighting(pod(RUNNING, deleted_ago=500)).observation().status == Status.UNKNOWN
+
+
+def test_a_pod_that_its_node_evicts_is_preempted_with_the_reason():
+    seen = sighting(pod(RUNNING, phase="Failed", reason="Evicted", message="The node was low on disk.")).observation()
+
+    assert (seen.cause, seen.message) == (Cause.PREEMPTED, "The node was low on disk.")
+
+
+def test_a_rank_whose_pod_has_vanished_is_blamed_for_the_others():
+    verdict = sighting(pod(RUNNING), ranks=2, failedIndexes="1").due_verdict(300, 900)
+    assert (verdict.cause, verdict.rank) == (Cause.PREEMPTED, 1)
+
+    verdict = Verdict(Cause.OUT_OF_MEMORY, exit_code=137, rank=1)
+    seen = sighting(pod(ended("preempted 143")), ranks=2, verdict=verdict, failedIndexes="1").observation()
+    assert (seen.cause, seen.exit_code, seen.message) == (Cause.OUT_OF_MEMORY, 137, "That was rank 1.")
+
+
+def test_a_command_that_survives_the_oom_kill_of_a_child_succeeds():
+    assert sighting(pod(ended("exited 0", "OOMKilled"))).observation().cause == Cause.EXITED
+    assert sighting(pod(ended("exited 137", "OOMKilled"))).observation().cause == Cause.OUT_OF_MEMORY
+
+
+def test_a_pod_that_lost_the_claim_on_the_volume_is_no_success():
+    loser = pod({"terminated": {"reason": "Completed", "exitCode": 0}})
+
+    assert sighting(loser, completedIndexes="0").observation({}).cause == Cause.LOST
+    assert sighting(completedIndexes="0").observation({}).cause == Cause.LOST
+
+
+def test_the_end_of_a_log_never_becomes_a_message():
+    seen = sighting(pod({"terminated": {"reason": "Error", "exitCode": 137, "message": "token=hush"}})).observation()
+
+    assert (seen.cause, seen.message) == (Cause.LOST, "")
+
+
+def test_an_image_is_given_time_to_be_pulled():
+    started = datetime.fromtimestamp(NOW - 100, UTC).isoformat()
+    found = sighting(pod({"waiting": {"reason": "ImagePullBackOff"}}, startTime=started))
+
+    assert (found.due_verdict(300, 900), found.observation().message) == (None, "ImagePullBackOff: image")
+    assert found.due_verdict(60, 900).cause == Cause.IMAGE_UNAVAILABLE
