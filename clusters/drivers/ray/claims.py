@@ -95,7 +95,7 @@ def observe(ref: Ref, job: Job | None, claim: Claim | None, now: float) -> Obser
     if job and not job.has_ended:
         return Observation(Status.RUNNING, ref.key) if job.is_waiting else jobs.unfinished(job)
     # The exit file may not have reached the shell's host yet.
-    record = claim.record or (job and parse_record(find_record(ref.key, job.message), now))
+    record = claim.record or parse_record(find_record(ref.key, job.message if job else ""), now)
     # A node outlives its head for a while, and a command its supervisor.
     if not record and claim.is_beating and not (job and job.status == "SUCCEEDED"):
         return Observation(Status.RUNNING, ref.key)

@@ -8,9 +8,13 @@
 dir=$root/attempts/$key
 claim=$root/claims/$key.0
 
+ask_to_stop() { is_stopped=yes && ln -s cancelled "$dir/stop" 2>/dev/null; }
+
 front() {
-    trap 'ln -s cancelled "$dir/stop" 2>/dev/null' TERM INT HUP
+    is_stopped=
+    trap ask_to_stop TERM INT HUP
     [ -n "$is_shared" ] || make_private_folder || { rm -f "$0" && exit 1; }
+    [ -z "$is_stopped" ] || ask_to_stop # There may have been no folder to say it in.
     identify $$ || exit 1
     # The pipe closes when the guard ends.
     { $(command -v setsid) sh "$0" guard "$identity" </dev/null & } 4>&2 |
