@@ -1,13 +1,15 @@
 """A real `jcs up` over real clusters."""
 
 import itertools
+import json
 
 import pytest
 
 from jcs_client import ApiError
 from tests.contract.sites.hosts import pool_of
+from tests.contract.sites.ray import options_of
 from tests.lab.sshd import Sshd
-from tests.support.files import awkward_tree
+from tests.support.files import awkward_tree, read_tree, write_tree
 from tests.support.system import System
 from tests.support.waiting import eventually
 
@@ -51,6 +53,76 @@ def finish(system, task):
 
 def outcomes(job):
     return [attempt["reason"] or attempt["state"] for attempt in job["attempts"]]
+
+
+def test_a_pipeline_crosses_slurm_kubernetes_and_this_machine(system, hpc, add, new_kubernetes_cluster, tmp_path):
+    cloud = add(**new_kubernetes_cluster(), default_resources={"cpu": "100m"})
+    tree = awkward_tree(tmp_path / "tree")
+    command = (
+        'cp -a "$SCH_DATA_IN/." "$JCS_OUTPUT" && chmod -R u+w "$JCS_OUTPUT" && echo $JCS_CLUSTER >>"$JCS_OUTPUT/trail"'
+    )
+    sources = [str(tree), {"job": hpc}, {"job": cloud}]
+    jobs = [
+        {"name": name, "command": command, "clusters": [name], "inputs": {"dataset": source}}
+        for name, source in zip([hpc, cloud, "local"], sources, strict=True)
+    ]
+
+    task = system.client.wait(system.client.submit({"jobs": jobs}), 150)
+
+    assert task["state"] == "succeeded", task
+    system.client.pull(task["jobs"][2]["output"], tmp_path / "back")
+    assert read_tree(tmp_path / "back") == read_tree(tree) | {"trail": (f"{hpc}\n{cloud}\nlocal\n".encode(), False)}
+
+
+@pytest.fixture(params=["local", "ssh", "slurm", "kubernetes", "ray"])
+def anywhere(request, add):
+    lab = request.getfixturevalue
+    fields = {
+        "local": dict,
+        "ssh": lambda: {"ssh": lab("ssh_hosts")[0].definition},
+        "slurm": lambda: {"ssh": lab("login_node").definition},
+        "kubernetes": lambda: lab("new_kubernetes_cluster")(),
+        "ray": lambda: {"options": options_of(lab("ray"))},
+    }[request.param]()
+    return add(**{"driver": request.param, "default_resources": {"cpu": "100m"}} | fields)
+
+
+def test_one_task_file_is_staged_followed_returned_and_cancelled_on_every_driver(
+    system, anywhere, new_puppet, tmp_path
+):
+    system.client.apply({"kind": "Queue", "name": anywhere, "clusters": [anywhere]})
+    system.client.set_secret("TOKEN", "hush")
+    kept, cancelled = new_puppet(), new_puppet()
+    script = kept.command(first='echo "$1 ${#TOKEN}"', then='echo late; echo 42 >"$JCS_OUTPUT/answer"')
+    first = {"command": "sh main.sh", "params": {"lr": "1e-4"}, "secrets": ["TOKEN"], "inputs": {"code": "./src"}}
+    file = json.dumps({"queue": anywhere, "jobs": [first, {"command": cancelled.command()}]})
+    write_tree(tmp_path, {"task.json": file, "src/main.sh": script})
+
+    worker, victim = system.client.submit(tmp_path / "task.json")["jobs"]
+    log = system.client.stream_logs(worker, follow=True)
+    kept.await_start()
+    followed = next(log)
+    kept.let_go()
+    cancelled.await_start()
+    system.client.cancel_job(victim)
+
+    assert (followed + "".join(log)).endswith("--lr=1e-4 4\nlate\n")
+    system.client.pull(system.reach(worker, "succeeded")["output"], tmp_path / "back")
+    assert (tmp_path / "back/answer").read_text() == "42\n"
+    assert (system.reach(victim, "cancelled")["cluster"], cancelled.is_running) == (anywhere, False)
+
+
+def test_a_job_without_data_runs_on_a_cluster_without_a_workdir_and_keeps_its_log(
+    system, add, new_kubernetes_cluster, ray
+):
+    pods = add(**new_kubernetes_cluster(volume=None), default_resources={"cpu": "100m"})
+    actors = add("ray", options=options_of(ray), workdir=None)
+
+    for name in (pods, actors):
+        job = finish(system, system.client.run("echo hi", clusters=[name]))
+        assert (job["state"], system.client.logs(job)) == ("succeeded", "hi\n")
+        with pytest.raises(ApiError, match="no inputs or output"):
+            system.client.run("true", clusters=[name], output="result")
 
 
 def test_a_job_outlasts_slurms_time_limit_by_checkpointing_when_warned(system, hpc):
