@@ -1,7 +1,7 @@
 """What a cluster has: discovered by its driver, then corrected by what the operator declared. Pure."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +23,13 @@ def as_declared(
     if groups:
         nodes = [node for node in nodes if capacity or not node.elastic]
     unclaimed = list(nodes)
-    for number, group in enumerate(groups, 1):
-        model = _named(with_declared(Node("", 0, 0, elastic=True), group["resources"], {}), names or {})
+    models = [_named(with_declared(Node("", 0, 0, elastic=True), g["resources"], {}), names or {}) for g in groups]
+    types = {(device.kind, device.type.casefold()) for node in [*nodes, *models] for device in node.devices}
+    for number, (group, model) in enumerate(zip(groups, models, strict=True), 1):
         members = [node for node in unclaimed if _belongs(node, model)][: group["max_nodes"]]
         unclaimed = [node for node in unclaimed if node not in members]
-        spare = replace(model, elastic=False, cpu=model.cpu or 1000, is_planned=True)
+        devices = tuple(_told_apart(device, members, types) for device in model.devices)
+        spare = replace(model, devices=devices, elastic=False, cpu=model.cpu or 1000, is_planned=True)
         nodes += [replace(spare, name=f"group-{number}-{n + 1}") for n in range(len(members), group["max_nodes"])]
     return nodes
 
@@ -65,6 +67,14 @@ def _named(node: Node, names: Mapping[str, str]) -> Node:
         return replace(device, type=ours.get(site_type.casefold(), device.type), site_type=site_type)
 
     return replace(node, devices=tuple(map(named, node.devices))) if names else node
+
+
+def _told_apart(planned: Device, members: Sequence[Node], types: Collection[tuple[str, str]]) -> Device:
+    """Where a kind has several types, a request that named none could be given any of them."""
+    if planned.site_type or sum(kind == planned.kind for kind, _ in types) < 2:
+        return planned
+    found = (each.site_type for node in members for each in node.devices if each.kind == planned.kind)
+    return replace(planned, site_type=next(filter(None, found), planned.type))
 
 
 def _belongs(node: Node, model: Node) -> bool:

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from clusters.drivers.discovery import DISCOVER, parse_discovery
-from clusters.inventory import with_declared
-from clusters.resources import Device, Node
+from clusters.inventory import as_declared, with_declared
+from clusters.resources import Device, Node, devices_of
 from tests.support.files import write_tree
 
 FOUND = Node("host", 8000, 2**30, (Device("gpu", "0", "T4"), Device("gpu", "2", "L4")))
@@ -73,3 +73,21 @@ def test_what_is_not_declared_is_as_found():
 )
 def test_declared_devices_replace_those_found(capacity, ids, devices):
     assert with_declared(FOUND, capacity, ids).devices == tuple(Device(*each) for each in devices)
+
+
+@pytest.mark.parametrize(
+    ("found", "groups", "asked_for"),
+    [
+        ([], ["H100:1"], ["", ""]),
+        ([], ["H100:1", "T4:1"], ["H100", "H100", "T4", "T4"]),
+        (["a100"], ["H100:1"], ["H100", "H100"]),
+        (["a100", "NVIDIA-H100-PCIe"], ["H100:1"], ["NVIDIA-H100-PCIe"]),
+    ],
+)
+def test_a_node_yet_to_be_added_is_asked_for_by_type_where_there_are_others(found, groups, asked_for):
+    nodes = [Node(name, 1000, 0, devices_of("gpu", 1, name)) for name in found]
+    groups = [{"resources": {"gpu": each}, "max_nodes": 2} for each in groups]
+
+    planned = [node for node in as_declared(nodes, {}, groups=groups) if node.is_planned]
+
+    assert [node.devices[0].site_type for node in planned] == asked_for
