@@ -147,6 +147,11 @@ class SshShell(Shell):
         hint = ""
         if re.search("Permission denied|Load key", errors):
             hint = " Check ssh.user, and that the key has no passphrase and is in that user's authorized_keys."
+            for login in [self._spec, *self._spec.jump]:
+                if login.key_file and not os.access(os.path.expanduser(login.key_file), os.R_OK):
+                    hint = f" The key_file {login.key_file} is missing or unreadable on {socket.gethostname()}."
+                elif login.key and "PRIVATE KEY-----" not in login.key:
+                    hint = " `key` takes the text of a private key, from its BEGIN line on. For a path, use key_file."
         return f"Cannot log in to {address}: {' '.join(lines[-4:]) or 'ssh failed.'}{hint}"
 
 

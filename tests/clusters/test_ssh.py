@@ -79,6 +79,15 @@ def test_a_wrong_key_says_what_to_check(start, shell_on):
         shell_on(host, key_file=str(other.key_file)).run("true")
 
 
+def test_a_key_that_cannot_be_read_is_named(start, shell_on, tmp_path):
+    host = start(Sshd())
+
+    with pytest.raises(Unavailable, match=r"typo is missing"):
+        shell_on(host, key_file=str(tmp_path / "typo")).run("true")
+    with pytest.raises(Unavailable, match="For a path, use key_file"):
+        shell_on(host, key_file=None, key=str(host.key_file)).run("true")
+
+
 def test_an_inline_key_saved_on_windows_works_and_is_not_left_on_disk(start, shell_on, new_config):
     host = start(Sshd())
     key = host.key_file.read_text()
