@@ -32,7 +32,7 @@ _KEY = re.compile(r"[a-z0-9]([a-z0-9-]{0,55}[a-z0-9])?")
 class KubernetesDriver(Driver):
     options_schema = KubernetesOptions
     secret_options = ("kubeconfig",)
-    place_options = ("namespace", "volume")
+    place_options = ("context", "namespace", "volume")
     needs_workdir = False
 
     @classmethod
