@@ -129,7 +129,7 @@ def test_a_type_narrows_every_term_of_the_templates_affinity():
 
 @pytest.mark.parametrize(
     ("options", "attr"),
-    [({"volume": "data"}, "helper_image"), ({"kubeconfig": "a", "kubeconfig_file": "b"}, "kubeconfig")],
+    [({"volume": "data"}, "helper_image"), ({"kubeconfig": "a", "kubeconfig_file": "/b"}, "kubeconfig")],
 )
 def test_options_that_disagree_are_refused(options, attr):
     with pytest.raises(Invalid) as caught:
@@ -230,3 +230,9 @@ def test_use_is_counted_as_the_scheduler_counts_it():
 @pytest.mark.parametrize(("text", "amount"), [("1G", 10**9), ("1Gi", 1 << 30), ("12e3", 12000), ("2E", 2 * 10**18)])
 def test_quantities_are_read_as_kubernetes_writes_them(text, amount):
     assert quantity(text) == amount
+
+
+@pytest.mark.parametrize("text", ["users:\n- user: {token: hush}", '{"users": [{"user": {"token": "hush"}}]}', "hush"])
+def test_a_kubeconfig_given_in_place_of_its_path_is_refused_rather_than_stored_in_the_clear(text):
+    with pytest.raises(ValueError, match="must be a path"):
+        KubernetesOptions(kubeconfig_file=text)

@@ -1,9 +1,11 @@
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from clusters.drivers.kubernetes.template import typed_template
 from clusters.resources import DEVICE_VARIABLES
+from clusters.shells.ssh_spec import File
 from jcs_common.errors import unknown
 from jcs_common.schema import PositiveDuration, Schema
 
@@ -22,13 +24,19 @@ def _known_kind(kind: str) -> str:
     return kind
 
 
+def _object_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+        raise ValueError("A name in Kubernetes has lower-case ASCII letters and digits, with '-' or '.' between them.")
+    return name
+
+
 Kind = Annotated[str, AfterValidator(_known_kind)]
-ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
+ObjectName = Annotated[str, AfterValidator(_object_name)]
 Word = Annotated[str, Field(pattern=r"^\S+$")]
 
 
 class KubernetesOptions(Schema):
-    kubeconfig_file: str | None = Field(None, description="A path on JCS's machines. Default: JCS's own pod's account.")
+    kubeconfig_file: File | None = Field(None, description="On JCS's machines. Default: JCS's own pod's account.")
     kubeconfig: str | None = Field(None, repr=False, description="The text of one, in place of the file.")
     context: str | None = Field(None, description="Default: the kubeconfig's current one.")
     namespace: ObjectName | None = Field(None, description="Default: the context's.")
