@@ -1,10 +1,10 @@
 """The scripts between the wrapper and the command: variables, setups, the container and the bootstrap. Pure."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
 from clusters.drivers.base import Cause, Launch
 from clusters.resources import DEVICE_VARIABLES
+from clusters.shells.quoting import join, quote
 
 # The wrapper puts these, and `jcs_dir` and `jcs_secrets`, at the top of each script.
 RANK_VARIABLES = ("JCS_NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
@@ -13,7 +13,7 @@ _ANY_SHELL = '! command -v bash >/dev/null || exec bash "$0"; exec sh "$0"'
 
 
 def exports(variables: Mapping[str, str]) -> str:
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    return "".join(f"export {name}={quote(value)}\n" for name, value in variables.items())
 
 
 def device_variables(devices: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -36,7 +36,7 @@ def job_scripts(launch: Launch, rank: int = 0, container: str = "") -> tuple[str
     command = _command(launch, [*RANK_VARIABLES, *variables])
     if not container:
         return _script(*outer, *command), ""
-    enter = f"exec {container} sh -c {shlex.quote(_ANY_SHELL)} {INNER_SCRIPT}"
+    enter = f"exec {container} sh -c {quote(_ANY_SHELL)} {INNER_SCRIPT}"
     return _script(*outer, _blame(Cause.IMAGE_UNAVAILABLE), enter), _script(
         _blame(Cause.SETUP_FAILED), *start, *command
     )
@@ -54,7 +54,7 @@ def _read_secrets(launch: Launch) -> str:
 
 
 def _setup(lines: str) -> list[str]:
-    return ["set -e", f"eval {shlex.quote(lines)}", "set +e"] if lines else []
+    return ["set -e", f"eval {quote(lines)}", "set +e"] if lines else []
 
 
 def _blame(cause: Cause) -> str:
@@ -63,14 +63,14 @@ def _blame(cause: Cause) -> str:
 
 def _command(launch: Launch, variables: Iterable[str]) -> list[str]:
     is_text = isinstance(launch.command, str)
-    text = launch.command if isinstance(launch.command, str) else shlex.join(launch.command)
+    text = launch.command if isinstance(launch.command, str) else join(launch.command)
     if not launch.bootstrap:
-        return [*_setup(launch.setup), _blame(Cause.EXITED), f"eval {shlex.quote(text)}" if is_text else f"exec {text}"]
+        return [*_setup(launch.setup), _blame(Cause.EXITED), f"eval {quote(text)}" if is_text else f"exec {text}"]
     names = dict.fromkeys([*variables, *DEVICE_VARIABLES.values(), "CUDA_DEVICE_ORDER"])
     arguments = [f'${{{name}+"{name}=${name}"}}' for name in names]
     arguments += ['"JCS_SECRETS_FILE=$jcs_secrets"'] if launch.secrets else []
-    command = shlex.quote("\n".join([*_setup(launch.setup), text]))
-    return [_blame(Cause.EXITED), f"exec {shlex.quote(launch.bootstrap)} {command} {' '.join(arguments)}"]
+    command = quote("\n".join([*_setup(launch.setup), text]))
+    return [_blame(Cause.EXITED), f"exec {quote(launch.bootstrap)} {command} {' '.join(arguments)}"]
 
 
 def _script(*lines: str) -> str:

@@ -1,12 +1,12 @@
 """Renders the wrapper script. Pure: drivers do the running."""
 
-import shlex
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 from clusters.drivers.base import Launch
 from clusters.drivers.job_script import exports, job_scripts
+from clusters.shells.quoting import join, quote
 from clusters.workdir import Workdir
 
 
@@ -25,6 +25,7 @@ class Embedding:
     echo_log: bool = False  # The log goes to standard output too.
     announce: bool = False  # Print `KEY RANK running HANDLE` once the claim is taken.
     meet_within: int = 600  # Seconds that a rank waits for the others.
+    cluster_limit: int = 0  # Seconds after which the scheduler ends the wrapper, preparation included.
     wake_fifo: str = ""
     first: str = ""  # Shell that runs before anything else.
     last: str = ""  # Shell that runs at the very end, with the exit record in `$record`.
@@ -49,12 +50,13 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
         "root": workdir.root,
         "job_script": outer,
         "inner_script": inner,
-        "shell": shlex.join(launch.shell),
+        "shell": join(launch.shell),
         "login": "-l" if how.login_shell else "",
         "secrets_file": how.secrets_file,
         "code": launch.code,
         "checkpoint": launch.checkpoint,
         "warn_after": round((launch.time_limit - lead) * 100) if launch.time_limit else "",
+        "warn_by": round((how.cluster_limit - lead) * 100) if how.cluster_limit else "",
         "kill_after": round(lead * 100),
         "grace": round(launch.grace * 100),
         "meet_within": how.meet_within * 100,
@@ -63,12 +65,12 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
         "echo_log": "yes" if how.echo_log else "",
         "announce": "yes" if how.announce else "",
     }
-    checks = [f"[ -d {shlex.quote(folder)} ]" for folder in (launch.code, *launch.inputs) if folder]
+    checks = [f"[ -d {quote(folder)} ]" for folder in (launch.code, *launch.inputs) if folder]
     lines = [
         how.first,
         # A name that was inherited from an image or a profile would reach the job with our value.
         f"unset {' '.join(values)}",
-        *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
+        *(f"{name}={quote(str(value))}" for name, value in values.items()),
         f"rank={how.rank}",
         f"address={how.address if launch.nodes > 1 else '127.0.0.1'}",
         f"master={how.master}",
@@ -92,8 +94,8 @@ def _warning_lead(launch: Launch) -> float:
 
 def place_function() -> str:
     """Script lines, for the workdir, that define `place KEY HEADER SECRETS`. It writes a wrapper, named in `$file`."""
-    return f"body={shlex.quote(wrapper_body())}\n{script('place')}"
+    return f"body={quote(wrapper_body())}\n{script('place')}"
 
 
 def place_call(launch: Launch, workdir: Workdir, how: Embedding) -> str:
-    return shlex.join(["place", launch.key, wrapper_header(launch, workdir, how), secrets_text(launch)])
+    return join(["place", launch.key, wrapper_header(launch, workdir, how), secrets_text(launch)])

@@ -1,3 +1,4 @@
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,16 @@ def local_site_of(new_config):
         return SlurmSite(SlurmDriver(new_config(options={"slurm_conf": str(lab.conf), **options})), lab)
 
     return site_of
+
+
+@pytest.fixture
+def put_on_path(tmp_path, monkeypatch):
+    def put(name, script):
+        folder = write_tree(tmp_path / "bin", {name: f"#!/bin/sh\n{script}\n"})
+        (folder / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    return put
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +169,34 @@ def test_running_out_of_memory_is_no_success_even_with_exit_code_0(site):
     assert (seen.cause, seen.exit_code) == (Cause.OUT_OF_MEMORY, 0)
 
 
+def test_one_rank_that_runs_out_of_memory_is_not_taken_for_the_commands_failure(site):
+    command = '[ "$JCS_NODE_RANK" = 1 ] || exec sleep 600; head -c 400m /dev/zero | tail'
+
+    seen = site.finish(site.start(command, nodes=2, resources=Resources(memory=64 << 20)))
+
+    assert (seen.cause, seen.message) == (Cause.OUT_OF_MEMORY, "That was rank 1.")
+
+
+def test_a_step_that_slurm_cannot_start_says_why(slurm, local_site_of, put_on_path):
+    put_on_path("srun", "echo 'srun: error: Unable to create step' >&2; exit 1")
+    site = local_site_of(slurm)
+
+    seen = site.finish(site.start("true", nodes=2))
+
+    assert seen.cause == Cause.LOST
+    assert "Unable to create step" in seen.message
+
+
+def test_a_slow_copy_of_the_code_does_not_put_the_warning_after_slurms_limit(slurm, local_site_of, put_on_path):
+    put_on_path("cp", "sleep 6")
+    site = local_site_of(slurm)
+
+    seen = site.finish(site.start("sleep 600", code=site.driver.workdir.root, time_limit=60, grace=54))
+
+    assert seen.cause == Cause.TIME_LIMIT
+    assert seen.started_ago - seen.finished_ago < 6
+
+
 def test_slurms_own_timeout_is_a_time_limit_even_with_exit_code_0(site, puppet):
     ref = site.start(puppet.command(first="trap 'exit 0' TERM"))
     puppet.await_start()
@@ -213,6 +252,23 @@ def test_with_accounting_a_forgotten_job_keeps_slurms_verdict(accounted, local_s
     await_forgotten(accounted, ref)
 
     assert site.see(ref).cause == Cause.OUT_OF_MEMORY
+
+
+def test_a_job_beyond_a_limit_of_its_qos_is_rejected_and_holds_up_no_other(accounted, local_site_of):
+    site = local_site_of(accounted)
+    accounted.run("sacctmgr", "--immediate", "modify", "qos", "normal", "set", "MaxWall=10", "Flags=DenyOnLimit")
+    try:
+        eventually(lambda: "MaxWallPJ=10" in accounted.run("scontrol", "show", "assoc_mgr"))
+        long, short = site.launch("true", time_limit=3600), site.launch("true", time_limit=60)
+
+        answers = site.driver.submit([long, short])
+
+        assert isinstance(answers[long.key], Rejected)
+        assert "QOSMaxWallDurationPerJobLimit" in str(answers[long.key])
+        assert site.finish(short.ref).exit_code == 0
+    finally:
+        accounted.run("sacctmgr", "--immediate", "modify", "qos", "normal", "set", "MaxWall=-1")
+        eventually(lambda: "MaxWallPJ=10" not in accounted.run("scontrol", "show", "assoc_mgr"))
 
 
 def test_a_submit_limit_only_delays(accounted, local_site_of, puppet):

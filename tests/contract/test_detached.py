@@ -9,7 +9,10 @@ import psutil
 import pytest
 
 from clusters.drivers.base import Cause, Ref, Status
+from clusters.drivers.local import LocalDriver
 from clusters.errors import ClusterError, OutcomeUnknown
+from tests.contract.site import Site
+from tests.contract.sites.hosts import opened
 from tests.support.commands import is_alive
 from tests.support.waiting import eventually
 
@@ -106,3 +109,13 @@ def command_lines(process):
     with suppress(psutil.NoSuchProcess):
         return [child.cmdline() for child in process.children()]
     return []
+
+
+@pytest.mark.parametrize("piece", ["'", "'a", "'\"$x`\\\né"])
+def test_text_full_of_quotes_is_carried_where_sh_is_bash(new_config, tmp_path, monkeypatch, piece):
+    (tmp_path / "sh").symlink_to(shutil.which("bash"))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    text = piece * (60000 // len(piece.encode()))
+
+    with opened(Site(LocalDriver(new_config(machine="here")))) as site:
+        assert site.output_of(["printf", "%s", text], env={"BIG": text}) == text

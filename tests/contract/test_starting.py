@@ -91,6 +91,12 @@ def test_the_largest_command_and_environment_are_carried(site):
     assert site.output_of(command, env={"BIG": "'" * 65000}) == "65000\n"
 
 
+def test_text_that_grows_most_when_quoted_is_carried(site):
+    text = "'" * 999 + "$" * 64000
+
+    assert site.output_of(f"echo ${{#BIG}} #{text}", env={"BIG": text}) == "64999\n"
+
+
 def test_the_servers_environment_does_not_reach_a_job(site, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "postgresql://jcs:hunter2@localhost/jcs")
 

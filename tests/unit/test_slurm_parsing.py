@@ -4,6 +4,7 @@ import pytest
 
 from clusters.drivers.base import Cause, Observation, Status
 from clusters.drivers.slurm import batch, queue
+from clusters.drivers.slurm.driver import SlurmOptions
 from clusters.drivers.slurm.nodes import parse_nodes
 from clusters.errors import Busy, OutcomeUnknown, Rejected
 
@@ -81,6 +82,13 @@ def test_only_a_reason_that_waiting_cannot_cure_ends_the_wait(reason, never):
 )
 def test_a_failed_sbatch_says_what_is_known(output, kind):
     assert type(batch.submit_error(output)) is kind
+
+
+@pytest.mark.parametrize("argument", ["--clusters=other", "--cluster", "-Mother", "--wait", "--test-only"])
+def test_arguments_with_which_a_job_could_not_be_followed_are_refused(argument):
+    with pytest.raises(ValueError, match="lose track"):
+        SlurmOptions(sbatch_arguments=["--wait-all-nodes=1", argument])
+    assert SlurmOptions(sbatch_arguments=["--wait-all-nodes=1", "--cluster-constraint=a"])
 
 
 def test_nodes_are_read_with_their_types_use_partitions_and_problems():

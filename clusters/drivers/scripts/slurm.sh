@@ -9,7 +9,8 @@ if ! command -v squeue >/dev/null; then
         { echo "Slurm's commands are not on the PATH on $(uname -n). Is this a login node?" >&2 && exit 69; }
 fi
 # These would filter or reformat the answers, or change what is submitted.
-unset $(env | sed -n 's/^\(S\(QUEUE\|INFO\|CANCEL\|ACCT\)_[A-Z_]*\)=.*/\1/p') SLURM_CLUSTERS SBATCH_WAIT SBATCH_ARRAY_INX
+unset $(env | sed -n 's/^\(S\(QUEUE\|INFO\|CANCEL\|ACCT\)_[A-Z_]*\)=.*/\1/p')
+unset SLURM_CLUSTERS SBATCH_CLUSTERS SBATCH_WAIT SBATCH_ARRAY_INX
 
 # An answer that failed must never be read as an empty list.
 ask() {

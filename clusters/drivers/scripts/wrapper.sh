@@ -101,7 +101,9 @@ read -r _ _ _ parent _ </proc/$$/stat && [ "$parent" = "$2" ] && kill -ALRM "$2"
 start_helpers() {
     if [ -n "$warn_after" ]; then
         read_clock
-        JCS_ATTEMPT_KEY=$mark $own_session sh -c "$timer" timer $((clock + warn_after)) $$ 3>&- &
+        warn_at=$((clock + warn_after))
+        [ -z "$warn_by" ] || [ $((began + warn_by)) -gt $warn_at ] || warn_at=$((began + warn_by))
+        JCS_ATTEMPT_KEY=$mark $own_session sh -c "$timer" timer $warn_at $$ 3>&- &
         helpers=$!
     fi
     if has_peers; then
@@ -169,6 +171,8 @@ write_script() {
     } >"$dir/$1.$rank.sh"
 }
 
+read_clock
+began=$clock
 trap : PIPE
 trap 'interrupt cancelled' USR1
 trap 'peers_stopped; interrupt "${told:-peer_failed}"' USR2

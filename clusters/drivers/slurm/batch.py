@@ -11,7 +11,8 @@ from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected
 
 JOB_OPTIONS = ("partition", "account", "qos", "constraint")
 # As extended regular expressions, which grep reads too.
-BUSY = "SubmitJob|job submit limit|temporarily unable to accept|Resource temporarily unavailable|queue full"
+# Not "job submit limit": Slurm says that of every limit, those that the job could never meet too.
+BUSY = "SubmitJob|temporarily unable to accept|Resource temporarily unavailable|queue full"
 NO_CONTACT = (
     "Unable to contact|timed out|[Cc]onnection|Zero Bytes|I/O error|Protocol authentication|[Mm]unge|standby mode"
     "|Unexpected message|No answer"
@@ -44,6 +45,11 @@ def batch_script(launch: Launch, root: str) -> str:
     return claim + (_ONE_NODE if launch.nodes == 1 else _SEVERAL_NODES)
 
 
+def minutes(launch: Launch) -> int:
+    """The time limit as Slurm is given it, or 0."""
+    return ceil((launch.time_limit or 0) / 60)
+
+
 def sbatch_command(launch: Launch, root: str, cluster_options: Mapping[str, Any]) -> list[str]:
     """Users' text goes in arguments, never in #SBATCH lines."""
     wanted, options = launch.resources, {**cluster_options, **launch.options}
@@ -59,7 +65,7 @@ def sbatch_command(launch: Launch, root: str, cluster_options: Mapping[str, Any]
         "cpus-per-task": ceil(wanted.cpu / 1000),
         "mem": wanted.memory and f"{ceil(wanted.memory / (1 << 20))}M",
         "gres": ",".join(gres),
-        "time": launch.time_limit and ceil(launch.time_limit / 60),
+        "time": minutes(launch),
         **{name: options.get(name) for name in JOB_OPTIONS},
     }
     arguments = [f"--{name}={value}" for name, value in flags.items() if value]

@@ -1,3 +1,4 @@
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -28,7 +29,14 @@ def _one_word(text: str) -> str:
     return text.strip()
 
 
+def _keeps_track(argument: str) -> str:
+    if re.match(r"--(clusters?|wait|test-only|wrap)(=|$)|-[MW]", argument):
+        raise ValueError("With this, JCS would lose track of the job. For another Slurm cluster, give its slurm_conf.")
+    return argument
+
+
 Word = Annotated[str, AfterValidator(_one_word)]
+Argument = Annotated[str, AfterValidator(_keeps_track)]
 
 
 class SlurmOptions(ContainerOptions):
@@ -36,7 +44,7 @@ class SlurmOptions(ContainerOptions):
     account: Word | None = None
     qos: Word | None = None
     constraint: Word | None = None
-    sbatch_arguments: list[str] = Field([], description="More for every sbatch, such as --reservation=NAME.")
+    sbatch_arguments: list[Argument] = Field([], description="More for every sbatch, such as --reservation=NAME.")
     slurm_conf: str | None = Field(None, description="The path of slurm.conf, where Slurm does not find it itself.")
 
 
@@ -53,6 +61,7 @@ class _Look:
 class SlurmDriver(Driver):
     options_schema = SlurmOptions
     job_options = batch.JOB_OPTIONS
+    place_options = ("slurm_conf",)
     takes_ssh = True
     longest_poll = 10
 
@@ -98,7 +107,8 @@ class SlurmDriver(Driver):
         lines = [f"stop_on={shlex.quote(f'{batch.BUSY}|{batch.NO_CONTACT}')}", place_function()]
         for launch in launches:
             container = Containers(self.config.options).command(launch, self.workdir)
-            how = Embedding(rank="${SLURM_PROCID:-0}", container=container, login_shell=True)
+            limit = 60 * batch.minutes(launch)
+            how = Embedding(rank="${SLURM_PROCID:-0}", container=container, login_shell=True, cluster_limit=limit)
             sbatch = batch.sbatch_command(launch, self.workdir.root, self.config.options)
             submit = shlex.join(["submit", launch.key, batch.batch_script(launch, self.workdir.root), *sbatch])
             lines += [f"prepare() {{ {place_call(launch, self.workdir, how)}; }}", submit]
@@ -145,6 +155,15 @@ class SlurmDriver(Driver):
                 doomed[key] = queue.never_started(next(iter(unfinished or listed[-1:]), None))
             else:
                 seen[key] = Observation(Status.ABSENT)
+        # Slurm's state is that of the batch script, and tells nothing of the step that runs several ranks.
+        unclear = {
+            ref.key: winners[ref.key]
+            for ref in refs
+            if ref.key in winners
+            and seen[ref.key].status == Status.FINISHED
+            and (ref.ranks > 1 or seen[ref.key].cause == Cause.LOST)
+        }
+        seen |= {key: queue.with_errors(seen[key], errors) for key, errors in self._errors(unclear).items()}
         # One that has taken its claim since we looked is left for the next poll.
         return seen | {key: doomed[key] for key in self._fence(doomed)}
 
@@ -175,6 +194,15 @@ class SlurmDriver(Driver):
         rows = queue.parse_rows(self._run(f"timeout 15 {queue.SACCT} --duplicates --jobs={ids} 2>/dev/null || :"))
         # The database may lag, or have missed the end: squeue has already said that the job is over.
         return {row.key: row for row in rows if jobs.get(row.key) == row.id and row.has_ended}
+
+    def _errors(self, jobs: Mapping[str, str]) -> dict[str, str]:
+        """By key, the end of each job's output file. Only Slurm and the wrapper write there, never the command."""
+        lines = [
+            f"printf '%s ' {key}; tail -c 4000 attempts/{key}/slurm-{job}.out 2>/dev/null | tr '\\n' '\\t'; echo"
+            for key, job in jobs.items()
+        ]
+        said = _pairs(self._run(*lines)) if jobs else {}
+        return {key: said.get(key, "").replace("\t", "\n") for key in jobs}
 
     def _fence(self, keys: Collection[str], *, stop_winners: bool = False) -> set[str]:
         """Keep each key from starting, and take its other jobs out of the queue. Returns those that never started."""

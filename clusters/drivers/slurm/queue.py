@@ -113,6 +113,15 @@ def of_winner(job_id: str, row: Row | None, records: Mapping[int, Observation], 
     return result
 
 
+def with_errors(result: Observation, errors: str) -> Observation:
+    """`errors` is the end of what Slurm wrote to the job's output file."""
+    if result.cause in (Cause.EXITED, Cause.SETUP_FAILED, Cause.LOST) and re.search("oom.kill event", errors):
+        return replace(result, cause=Cause.OUT_OF_MEMORY)
+    if result.cause == Cause.LOST and (lines := errors.strip().splitlines()):
+        return replace(result, message=f"{result.message} Its output says: {lines[0][:300]}".strip())
+    return result
+
+
 def never_started(row: Row | None) -> Observation:
     """For a key that has been kept from starting, and whose last Slurm job was `row`."""
     if row is None:
