@@ -37,6 +37,8 @@ test-install: .venv/.dev-installed
 bench: .venv/.dev-installed
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.backlog
+	$(BIN)/python -m benchmarks.replay
 
 requirements: .venv/.dev-installed
 	$(COMPILE) --all-extras --output-file requirements-dev.txt

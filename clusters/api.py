@@ -53,6 +53,8 @@ class ClusterSerializer(DefinitionSerializer):
     accelerator_names = serializers.DictField(child=serializers.CharField())
     default_resources = serializers.DictField(child=serializers.CharField())
     max_time_limit = serializers.CharField(allow_null=True)
+    max_pending = serializers.IntegerField()
+    move_after = serializers.CharField()
     shell = serializers.CharField()
     setup = serializers.CharField(allow_null=True, help_text=_OPERATORS_ONLY)
     bootstrap = serializers.JSONField(help_text="`direct`, or {script: PATH}.")

@@ -22,6 +22,7 @@ _AS_WRITTEN = (
     "driver",
     "allow_options",
     "accelerator_names",
+    "max_pending",
     "shell",
     "setup",
     "region",
@@ -76,6 +77,7 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
             "node_groups": row.node_groups,
             "default_resources": row.default_resources,
             "max_time_limit": format_duration(row.max_time_limit) if row.max_time_limit else None,
+            "move_after": format_duration(row.move_after),
             "bootstrap": {"script": row.bootstrap} if row.bootstrap else "direct",
             **{name: getattr(row, name) for name in _AS_WRITTEN},
         }
@@ -101,6 +103,7 @@ def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:
     row.node_groups = [{"resources": g.resources.as_text(), "max_nodes": g.max_nodes} for g in spec.node_groups]
     row.default_resources = spec.default_resources.as_text()
     row.max_time_limit = parse_duration(spec.max_time_limit) if spec.max_time_limit else None
+    row.move_after = parse_duration(spec.move_after)
     row.bootstrap = spec.bootstrap.script if spec.bootstrap else ""
 
 

@@ -1,6 +1,7 @@
 """A cluster's health and inventory. A failed contact changes these, never a job."""
 
 import logging
+from collections import Counter
 from typing import Any
 
 from django.db import transaction
@@ -27,13 +28,17 @@ def contactable() -> QuerySet[Cluster]:
 
 def probe(cluster: Cluster) -> bool:
     """Refresh health and inventory. Only this makes a cluster healthy."""
+    before = occupancy_of(cluster.pk)
     try:
-        found = cluster.connect().probe(may_create=not occupancy_of(cluster.pk).submitted)
+        found = cluster.connect().probe(may_create=not before.submitted)
         device_ids = cluster.options.get("devices")
         nodes = as_declared(found, cluster.capacity, device_ids, cluster.accelerator_names, cluster.node_groups)
     except Exception as error:
         record_failure(cluster, error)
         return False
+    seen = sum((Counter(node.used) for node in nodes if not node.problem), Counter[str]())
+    # Ours may have started or ended meanwhile. In doubt they count as ours, so that the cluster is not shunned.
+    ours = before.running | occupancy_of(cluster.pk).running
     _record(
         cluster,
         health=Health.HEALTHY,
@@ -43,6 +48,7 @@ def probe(cluster: Cluster) -> bool:
         retry_at=None,
         probed_at=database.now(),
         inventory=[node.to_json() for node in nodes],
+        others=dict(seen - ours),
     )
     return True
 

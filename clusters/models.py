@@ -43,6 +43,8 @@ class Cluster(models.Model):
     accelerator_names = models.JSONField(default=dict, blank=True)
     default_resources = models.JSONField(default=dict, blank=True)
     max_time_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Seconds.")
+    max_pending = models.PositiveIntegerField(default=10, help_text="Of our jobs, in the cluster's own queue.")
+    move_after = models.PositiveIntegerField(default=600, help_text="Seconds there, before a job may move.")
     shell = models.CharField(blank=True)
     setup = models.TextField(blank=True)
     bootstrap = models.CharField(blank=True, help_text="A script's path; empty runs the command directly.")
@@ -60,6 +62,7 @@ class Cluster(models.Model):
     retry_at = models.DateTimeField(null=True, blank=True, help_text="It is left alone until then.")
     probed_at = models.DateTimeField(null=True, blank=True)
     inventory = models.JSONField(null=True, blank=True, help_text="Its nodes; null until it has been probed.")
+    others = models.JSONField(default=dict, blank=True, help_text="What jobs that are not ours used, when probed.")
     orphans = models.JSONField(default=list, blank=True, help_text="Keys there that this database never issued.")
 
     def __str__(self) -> str:

@@ -10,6 +10,7 @@ class Occupancy:
     unfinished: int = 0  # Attempts that still need the cluster.
     submitted: int = 0  # Those of them that may have something in its workdir.
     used: Counter[str] = field(default_factory=Counter)  # Thousandths of CPUs, bytes and devices.
+    running: Counter[str] = field(default_factory=Counter)  # The part of that which has left the cluster's own queue.
 
 
 _sources: list[Callable[[int, Occupancy], None]] = []

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import WithJsonSchema
@@ -46,6 +47,7 @@ class Accelerators:
         return f"{','.join(self.types)}:{self.count}" if self.types else str(self.count)
 
 
+@lru_cache(maxsize=1024)
 def _words(name: str) -> str:
     return " " + " ".join(re.findall(r"[^\W_]+", name.casefold())) + " "
 
@@ -65,6 +67,9 @@ class Resources:
             parse_size(text.get("memory", "0B")),
             {kind: wanted for kind, wanted in accelerators.items() if wanted.count},
         )
+
+    def amounts(self) -> dict[str, int]:
+        return {"cpu": self.cpu, "memory": self.memory} | {kind: each.count for kind, each in self.accelerators.items()}
 
 
 @dataclass(frozen=True)

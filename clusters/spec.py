@@ -59,6 +59,8 @@ class ClusterSpec(DefinitionSpec):
     accelerator_names: dict[TypeName, TypeName] = Field({}, description="Our name for a type, and the site's.")
     default_resources: ResourcesSpec = ResourcesSpec()
     max_time_limit: PositiveDuration | None = Field(None, description="Also the default time limit there.")
+    max_pending: int = Field(10, ge=1, le=100_000, description="How many of our jobs may wait in its own queue.")
+    move_after: PositiveDuration = Field("10m", description="A job that has waited there so long may move elsewhere.")
     shell: str = Field("", description="Runs setup and command. Default: bash, or sh where there is none.")
     setup: str = Field("", description="Lines run before each job.")
     bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = None

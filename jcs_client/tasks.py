@@ -56,11 +56,12 @@ class TaskCalls(PackageCalls):
         """Newest first. Filters: state, user, queue, name, and label as KEY=VALUE."""
         return self._list("tasks/", limit, **filters)
 
-    def task(self, task: Ref) -> Object:
-        return self._call("GET", route("tasks", _id(task)))
+    def task(self, task: Ref, *, members: bool = True) -> Object:
+        """Without `members`, sweeps show only as counts, which is far cheaper for large ones."""
+        return self._call("GET", route("tasks", _id(task)), {"members": None if members else "false"})
 
-    def cancel(self, task: Ref) -> Object:
-        return self._call("POST", route("tasks", _id(task), "cancel"), repeatable=True)
+    def cancel(self, task: Ref, *, sweep: str | None = None) -> Object:
+        return self._call("POST", route("tasks", _id(task), "cancel"), {"sweep": sweep}, repeatable=True)
 
     def retry(self, task: Ref) -> Object:
         return self._call("POST", route("tasks", _id(task), "retry"))
@@ -69,16 +70,21 @@ class TaskCalls(PackageCalls):
         return self._call("POST", route("tasks", _id(task), "release"), repeatable=True)
 
     def watch(self, task: Ref, timeout: float | None = None) -> Iterator[Object]:
-        """Yield the task whenever it has changed, until it ends. It rides out a restart of the server."""
+        """Yield the task whenever it has changed, until it ends. It rides out a restart of the server.
+
+        Until the end, sweeps show only as counts.
+        """
         pace, shown = _Pace(timeout), None
-        current = self.task(task)
+        current = self.task(task, members=False)
         while True:
+            if current["state"] in FINAL and current["sweeps"]:
+                current = self._patiently(partial(self.task, current), pace)
             if current != shown:
                 yield (shown := current)
             if current["state"] in FINAL:
                 return
             pace.rest(f"The task {current['name']} is still {current['state']}.")
-            current = self._patiently(partial(self.task, current), pace)
+            current = self._patiently(partial(self.task, current, members=False), pace)
 
     def wait(self, task: Ref, timeout: float | None = None) -> Object:
         """The task once it has ended, however it ended."""
@@ -88,8 +94,10 @@ class TaskCalls(PackageCalls):
         return latest
 
     def jobs(self, task: Ref | None = None, *, limit: int | None = None, **filters: Any) -> list[Object]:
-        """Newest first. Filters: state, cluster, queue, name."""
-        return self._list("jobs/", limit, task=None if task is None else self.task(task)["id"], **filters)
+        """Newest first. Filters: state, cluster, queue, name, sweep."""
+        return self._list(
+            "jobs/", limit, task=None if task is None else self.task(task, members=False)["id"], **filters
+        )
 
     def job(self, job: Ref) -> Object:
         """By its id, or as the calls below name one: its object, `TASK/JOB`, or a task that has only one."""

@@ -34,6 +34,8 @@ _PLAIN_WORDS = {
     "bool_type": "Expected true or false.",
     "int_parsing": "Expected a whole number.",
     "int_type": "Expected a whole number.",
+    "float_parsing": "Expected a number.",
+    "float_type": "Expected a number.",
     "too_short": "This cannot be empty.",
 }
 
@@ -90,13 +92,11 @@ def limits_of(info: ValidationInfo) -> Limits:
     return info.context if isinstance(info.context, Limits) else Limits()
 
 
-def keyword(choices: type[StrEnum], reserved: tuple[str, ...] = ()) -> BeforeValidator:
+def keyword(choices: type[StrEnum]) -> BeforeValidator:
     """Accept an enum's values in any letter case."""
 
     def convert(value: Any) -> StrEnum:
         word = str(value).strip().lower().replace("-", "_").replace(" ", "_")
-        if word in reserved:
-            raise FieldError(f"{word!r} is not supported by this version of JCS.", code="not_supported")
         try:
             return choices(word)
         except ValueError:

@@ -6,8 +6,9 @@ from django.http import HttpRequest
 
 from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin, ReadOnlyInline
 from jobs.definitions import QueueDefinition
-from jobs.models import Attempt, AttemptLog, Dependency, Installation, Job, JobInput, Queue, Task
+from jobs.models import Attempt, AttemptLog, Dependency, Installation, Job, JobInput, LineWait, Queue, Sweep, Task
 from jobs.services.operate import write_off
+from jobs.services.waits import Waits
 from jobs.transitions import requests
 
 
@@ -15,7 +16,7 @@ from jobs.transitions import requests
 class QueueAdmin(DefinitionAdmin):
     kind = QueueDefinition()
     example = "name: research\nstatus: open\nclusters: [local]\n"
-    list_display = ["name", "status", "allowed_clusters", "allowed_projects"]
+    list_display = ["name", "status", "allowed_clusters", "allowed_projects", "quota", "user_quota", "weight"]
 
     @admin.display(description="clusters")
     def allowed_clusters(self, queue: Queue) -> str:
@@ -35,9 +36,20 @@ def _fieldsets(first: list[str], details: list[str]) -> list[tuple[str | None, d
     return [(None, {"fields": first}), ("Details", {"fields": details, "classes": ["collapse"]})]
 
 
-class JobInline(ReadOnlyInline):
+class ShowsWait:
+    @admin.display(description="reason")
+    def current_reason(self, job: Job) -> str | None:
+        return Waits().of(job)[0] or None
+
+    @admin.display(description="message")
+    def current_message(self, job: Job) -> str | None:
+        return Waits().of(job)[1] or None
+
+
+class JobInline(ShowsWait, ReadOnlyInline):
     model = Job
-    fields = ["link", "state", "cluster", "message", "output"]
+    fields = ["link", "state", "cluster", "current_message", "output"]
+    readonly_fields = ["link", "current_message"]
     ordering = ["pk"]
 
 
@@ -78,14 +90,25 @@ class AttemptInline(ReadOnlyInline):
 
 
 @admin.register(Job)
-class JobAdmin(ReadOnlyAdmin):
-    list_display = ["id", "__str__", "state", "reason", "cluster", "attempt_count", "created_at"]
+class JobAdmin(ShowsWait, ReadOnlyAdmin):
+    list_display = ["id", "__str__", "state", "current_reason", "cluster", "attempt_count", "created_at"]
     list_display_links = ["id", "__str__"]
     list_filter = ["state", "queue"]
     list_select_related = ["task"]
     search_fields = ["name", "task__name"]
     fieldsets = _fieldsets(
-        ["task", "state", "reason", "message", "cluster", "output", "created_at", "queued_at", "ended_at"],
+        [
+            "task",
+            "state",
+            "current_reason",
+            "current_message",
+            "params",
+            "cluster",
+            "output",
+            "created_at",
+            "queued_at",
+            "ended_at",
+        ],
         ["recipe", "demand", "queue", "priority", "store", "output_name", "due_at", "retries_used", "faults_used"],
     )
     inlines = [AttemptInline]
@@ -118,14 +141,32 @@ class AttemptLogAdmin(ReadOnlyAdmin):
 
 @admin.register(Dependency)
 class DependencyAdmin(ReadOnlyAdmin):
-    list_display = ["job", "needs"]
-    list_select_related = ["job__task", "needs__task"]
+    list_display = ["job", "needs", "needs_sweep"]
+    list_select_related = ["job__task", "needs__task", "needs_sweep__task"]
 
 
 @admin.register(JobInput)
 class JobInputAdmin(ReadOnlyAdmin):
     list_display = ["job", "name", "cluster", "version", "source"]
     list_select_related = ["job__task", "version__package", "source__task"]
+
+
+@admin.register(Sweep)
+class SweepAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "size", "is_complete", "output"]
+    list_select_related = ["task", "output__package"]
+    search_fields = ["name", "task__name"]
+    actions = ["cancel"]
+
+    @admin.action(description="Cancel", permissions=["operate"])
+    def cancel(self, request: HttpRequest, sweeps: QuerySet[Sweep]) -> None:
+        actor = request.user.get_username()
+        self.act_on_each(request, sweeps, lambda sweep: requests.cancel(sweep.task, actor, only=sweep), "Asked to stop")
+
+
+@admin.register(LineWait)
+class LineWaitAdmin(ReadOnlyAdmin):
+    list_display = ["shape", "reason", "message"]
 
 
 @admin.register(Installation)

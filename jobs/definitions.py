@@ -1,26 +1,39 @@
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from accounts.models import Project
 from clusters.models import Cluster
+from clusters.resources import DEVICE_VARIABLES, ResourcesSpec
 from jcs_common.definitions import Definition, DefinitionSpec, all_by_name
-from jcs_common.schema import Reference, Several, keyword
+from jcs_common.schema import FieldError, Reference, Several, keyword
 from jobs import nudges
 from jobs.models import Queue, QueueStatus
 
 
-class QueueSpec(DefinitionSpec):
-    reserved = frozenset({"quota", "user_quota", "weight"})
+def _untyped(quota: ResourcesSpec) -> ResourcesSpec:
+    for kind, text in quota.as_text().items():
+        if kind in DEVICE_VARIABLES and not text.isdecimal():
+            raise FieldError("A quota counts accelerators of all types together. Write a number.", kind)
+    return quota
 
+
+Quota = Annotated[ResourcesSpec, AfterValidator(_untyped)]
+
+
+class QueueSpec(DefinitionSpec):
     status: Annotated[QueueStatus, keyword(QueueStatus)] = QueueStatus.OPEN
     clusters: Several[Reference] | None = Field(None, description="Default: all.")
     projects: Several[Reference] | None = Field(None, description="Default: all.")
+    quota: Quota = Field(ResourcesSpec(), description="In use at once, summed over clusters.")
+    user_quota: Quota = Field(ResourcesSpec(), description="The same, for each user.")
+    weight: float = Field(1, gt=0, le=1e6, allow_inf_nan=False, description="For fair share.")
 
 
 class QueueDefinition(Definition[Queue, QueueSpec]):
     model = Queue
     spec = QueueSpec
+    observed = Definition.observed | {"used", "queued"}
 
     def write(self, row: Queue, spec: QueueSpec) -> None:
         # A name that it already lists may have been deleted since, which must not block other edits.
@@ -29,6 +42,7 @@ class QueueDefinition(Definition[Queue, QueueSpec]):
         if spec.projects != row.projects:
             all_by_name(Project.objects.all(), spec.projects or [], "projects")
         row.status, row.clusters, row.projects = spec.status, spec.clusters, spec.projects
+        row.quota, row.user_quota, row.weight = spec.quota.as_text(), spec.user_quota.as_text(), spec.weight
         row.save()
         nudges.PLACE.nudge()
 
@@ -38,4 +52,7 @@ class QueueDefinition(Definition[Queue, QueueSpec]):
             "status": str(row.status),
             "clusters": row.clusters,
             "projects": row.projects,
+            "quota": row.quota,
+            "user_quota": row.user_quota,
+            "weight": row.weight,
         }

@@ -11,6 +11,7 @@ SYNC_CLUSTERS = Step("jcs.sync_clusters")
 TIDY = Step("jcs.tidy", Lane.TRANSFERS)
 
 PLACE = Step("jcs.place")
+GATHER = Step("jcs.gather", Lane.TRANSFERS)
 
 # For one cluster.
 STAGE = Step("jcs.stage", Lane.TRANSFERS, cap=3)

@@ -1,44 +1,25 @@
 """Reads the database into what placement decides on."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime, timedelta
+from math import inf
+from typing import Any
 
-from django.db import connection
+from django.db.models import DurationField, ExpressionWrapper, F, Q, QuerySet
+from django.db.models.functions import Now
 
 from clusters import occupancy
 from clusters.drivers.base import Share
-from clusters.models import Cluster, Health, Image
-from jobs.models import Attempt, Job
-from jobs.placement.snapshot import ClusterView, Grant, Line, Snapshot
-from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER, Phase
+from clusters.models import Cluster, ClusterStatus, Health, Image
+from jcs_common import database
+from jobs.lines import as_waiting
+from jobs.models import Attempt, Installation, Job, Queue
+from jobs.placement.snapshot import ClusterView, Grant, Memory, Owner, Progress, Snapshot, Stalled
+from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER, JobState, Phase, Reason
 
-# Skips through the index from one shape to the next, so the cost does not follow the backlog.
-_HEADS_OF_LINES = """
-WITH RECURSIVE shapes(shape) AS (
-    SELECT min(shape) FROM jobs_job WHERE state = 'queued'
-    UNION ALL
-    SELECT (SELECT min(shape) FROM jobs_job WHERE state = 'queued' AND shape > shapes.shape)
-    FROM shapes WHERE shape IS NOT NULL
-)
-SELECT shapes.shape, head.priority, head.id FROM shapes, LATERAL (
-    SELECT priority, id FROM jobs_job
-    WHERE state = 'queued' AND shape = shapes.shape AND due_at <= statement_timestamp()
-    ORDER BY priority DESC, id LIMIT %s
-) head
-"""
-
-
-def queued_lines(length: int) -> list[Line]:
-    heads: dict[str, list[tuple[int, int]]] = {}
-    with connection.cursor() as cursor:
-        cursor.execute(_HEADS_OF_LINES, [length])
-        for shape, priority, job_id in cursor.fetchall():
-            heads.setdefault(shape, []).append((priority, job_id))
-    samples = Job.objects.filter(pk__in=[jobs[0][1] for jobs in heads.values()]).select_related("queue")
-    return [
-        Line(job.shape, job.queue.view(), job.get_demand(), heads[job.shape])
-        for job in samples.only("shape", "demand", "queue")
-        if job.shape in heads
-    ]
+_STALLED_AT_ONCE = 200
+_PROGRESS = {Phase.STAGING: Progress.STARTING, Phase.SUBMITTING: Progress.STARTING, Phase.PENDING: Progress.PENDING}
 
 
 def empty_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
@@ -58,14 +39,61 @@ def _view(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
         cluster.max_time_limit,
         abilities,
         {image.name: called for image in images if (called := image.on(cluster.name, abilities))},
+        cluster.others,
+        cluster.max_pending,
     )
 
 
+def stalled_attempts() -> QuerySet[Attempt]:
+    """Those that have been in a cluster's own queue for too long, and those already on their way out of one."""
+    patience = ExpressionWrapper(F("cluster__move_after") * timedelta(seconds=1), DurationField())
+    # Where a cancel cannot be confirmed, nothing can move.
+    is_heard = Q(cluster__health=Health.HEALTHY) & ~Q(cluster__status=ClusterStatus.OFFLINE)
+    too_long = Q(phase=Phase.PENDING, submitted_at__lte=Now() - patience)
+    return Attempt.objects.filter(is_heard, too_long | Q(phase=Phase.STOPPING, reason=Reason.MOVING), is_current=True)
+
+
 def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
-    held = Attempt.objects.filter(phase__in=HOLDS_CAPACITY)
-    rows = held.values_list("cluster_name", "cpu", "memory", "shares")
-    grants = [Grant(name, cpu, memory, [Share(**each) for each in shares]) for name, cpu, memory, shares in rows]
-    return Snapshot(empty_snapshot(clusters).clusters, grants)
+    now = database.now()
+    stalled = dict(stalled_attempts().order_by("pk").values_list("job", "phase")[:_STALLED_AT_ONCE])
+    grants, of_job = _grants(now, stalled.keys())
+    memory = Memory(**Installation.get().placement_memory)
+    wanted = Q(pk__in=memory.holders, state=JobState.QUEUED, due_at__lte=now) | Q(pk__in=stalled)
+    jobs = as_waiting(Job.objects.filter(wanted)) if stalled or memory.holders else {}
+    return Snapshot(
+        empty_snapshot(clusters).clusters,
+        grants,
+        now.timestamp(),
+        memory,
+        [jobs[each] for each in memory.holders if each in jobs and each not in stalled],
+        [
+            Stalled(*jobs[each], of_job[each], phase == Phase.STOPPING)
+            for each, phase in stalled.items()
+            if each in of_job
+        ],
+    )
+
+
+def _grants(now: datetime, stalled: Collection[int]) -> tuple[list[Grant], dict[int, Grant]]:
+    """All that are held, and those of current attempts by job."""
+    own = ("job", "is_current", "phase", "cluster_name", "cpu", "memory", "shares", "started_at", "time_limit")
+    rows = Attempt.objects.filter(phase__in=HOLDS_CAPACITY).order_by("pk")
+    grants, of_job = [], {}
+    for row in rows.values(*own, queue=F("job__queue__name"), user=F("job__task__user__username")):
+        is_stalled = row["is_current"] and row["job"] in stalled
+        grant = Grant(
+            row["cluster_name"],
+            row["cpu"],
+            row["memory"],
+            [Share(**each) for each in row["shares"]],
+            owner=Owner(row["queue"], row["user"]) if row["is_current"] else None,
+            ends_at=(row["started_at"] or now).timestamp() + (row["time_limit"] or inf),
+            progress=Progress.STALLED if is_stalled else _PROGRESS.get(Phase(row["phase"]), Progress.RUNNING),
+        )
+        grants.append(grant)
+        if row["is_current"]:
+            of_job[row["job"]] = grant
+    return grants, of_job
 
 
 def add_attempts(cluster_id: int, found: occupancy.Occupancy) -> None:
@@ -73,5 +101,17 @@ def add_attempts(cluster_id: int, found: occupancy.Occupancy) -> None:
     for phase, cpu, memory, shares in attempts.values_list("phase", "cpu", "memory", "shares"):
         found.unfinished += 1
         found.submitted += phase != Phase.STAGING
-        for share in shares if phase in HOLDS_CAPACITY else ():
-            found.used.update({kind: len(ids) for kind, ids in share["devices"].items()}, cpu=cpu, memory=memory)
+        amounts = _amounts(cpu, memory, shares)
+        if phase in HOLDS_CAPACITY:
+            found.used.update(amounts)
+        if phase in (Phase.RUNNING, Phase.STOPPING):
+            found.running.update(amounts)
+
+
+def used_by(queue: Queue) -> Counter[str]:
+    held = Attempt.objects.filter(job__queue=queue, is_current=True, phase__in=HOLDS_CAPACITY)
+    return sum((_amounts(*row) for row in held.values_list("cpu", "memory", "shares")), Counter[str]())
+
+
+def _amounts(cpu: int, memory: int, shares: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    return Grant("", cpu, memory, [Share(**each) for each in shares]).amounts

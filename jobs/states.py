@@ -65,6 +65,8 @@ class Reason(StrEnum):
     HELD = "held"
     DEPENDENCY = "dependency"
     QUEUE_PAUSED = "queue_paused"
+    QUOTA = "quota"
+    MOVING = "moving"
     NO_CAPACITY = "no_capacity"
     NO_CLUSTER = "no_cluster"
     CLUSTER_UNREACHABLE = "cluster_unreachable"
@@ -107,7 +109,7 @@ JOB_MOVES: dict[JobState, set[JobState]] = {
     _J.SUBMITTING: {_J.PENDING, _J.RUNNING, _J.STOPPING, _J.RETURNING, *_ENDS},
     _J.PENDING: {_J.RUNNING, _J.STOPPING, _J.RETURNING, *_ENDS},
     _J.RUNNING: {_J.STOPPING, _J.RETURNING, *_ENDS},
-    _J.STOPPING: {_J.RETURNING, _J.FAILED, _J.CANCELLED},
+    _J.STOPPING: {_J.RETURNING, *_ENDS},
     _J.RETURNING: {_J.SUCCEEDED, *_ENDS},
 }
 # The only way out of a final state, and only when a user asks.

@@ -15,7 +15,7 @@ from clusters import health
 from clusters.models import Cluster, Health
 from jcs_common.lanes import Lane
 from jobs import nudges
-from jobs.steps import clean, collect, launch, loop, place, poll, stage, sync
+from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ nudges.JOB_LOOP.runs(loop.job_loop)
 nudges.SYNC_CLUSTERS.runs(sync.sync_clusters)
 nudges.TIDY.runs(clean.tidy)
 nudges.PLACE.runs(place.place)
+nudges.GATHER.runs(gather.gather)
 nudges.STAGE.runs(_by_cluster_id(stage.stage, is_transfer=True))
 nudges.LAUNCH.runs(_by_cluster_id(launch.launch))
 nudges.POLL.runs(_by_cluster_id(poll.poll))

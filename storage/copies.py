@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from clusters.models import Cluster
 from jcs_common.backoff import backoff
 from jcs_common.leases import Lease, update_unlocked
-from storage.models import Copy, CopyState
+from storage.models import Copy, CopyState, Version
 
 
 def want(cluster: Cluster, version_ids: Collection[int]) -> dict[int, Copy]:
@@ -20,6 +20,11 @@ def want(cluster: Cluster, version_ids: Collection[int]) -> dict[int, Copy]:
         ignore_conflicts=True,
     )
     return {copy.version_id: copy for copy in on(cluster).filter(version__in=version_ids)}
+
+
+def record(cluster: Cluster, version: Version) -> None:
+    """For a new version, which was made on the cluster."""
+    version.copies.create(cluster=cluster, workdir=cluster.workdir, state=CopyState.READY, ready_at=Now())
 
 
 def on(cluster: Cluster) -> QuerySet[Copy]:

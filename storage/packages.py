@@ -1,7 +1,7 @@
 """Making, finding and reading package versions."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -12,7 +12,7 @@ from jcs_common import archives
 from jcs_common.database import lock_until_commit
 from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid, NotFound, shown
-from jcs_common.manifest import Manifest
+from jcs_common.manifest import Entry, Kind, Manifest, ManifestBuilder, clean_path
 from storage.models import DEFAULT_STORE, Package, Store, Version
 
 
@@ -39,6 +39,19 @@ def keep_archive(stream: archives.Readable, store: Store, project_id: int, expec
         digest = writer.add(manifest.lines())
         if expected_digest and digest != expected_digest:
             raise Conflict("The upload does not match its digest. Did a file change meanwhile?", attr="digest")
+    return Content(store, digest, manifest.size, manifest.file_count)
+
+
+def keep_together(folders: Mapping[str, Version], store: Store, project_id: int) -> Content:
+    """One manifest with each version as a subfolder. They are all in `store`, so no content is copied."""
+    builder = ManifestBuilder(settings.JCS_LIMITS.package_files)
+    for name, version in folders.items():
+        builder.add(Entry(clean_path(name), Kind.FOLDER))
+        for entry in manifest_of(version).entries:
+            builder.add(replace(entry, path=clean_path(f"{name}/{entry.path}")))
+    manifest = builder.finish()
+    with store.connect().writing(project_id) as writer:
+        digest = writer.add(manifest.lines())
     return Content(store, digest, manifest.size, manifest.file_count)
 
 

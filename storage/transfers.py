@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from clusters.drivers.base import Driver
+from clusters.errors import ClusterError
 from clusters.workdir import REMOVE_FUNCTION
 from jcs_common import archives
 from jcs_common.errors import Invalid
@@ -28,6 +29,13 @@ sh verify.sh >&2 || exit
 rm verify.sh && chmod -R a-w data && cd "$workdir" || exit
 [ -d "copies/$digest/data" ] && exit
 rm -f "copies/$digest/SHA256SUMS"
+mv "$draft/$digest" copies/ || [ -d "copies/$digest/data" ]
+"""
+
+_KEEP = """
+[ ! -d "copies/$digest/data" ] || exit 0
+trap 'remove "$draft"' EXIT
+mkdir -p "$draft/$digest" && cp -RPl "$source" "$draft/$digest/data" && chmod -R a-w "$draft/$digest/data" || exit
 mv "$draft/$digest" copies/ || [ -d "copies/$digest/data" ]
 """
 
@@ -113,3 +121,15 @@ def fetch(driver: Driver, folder: Folder, store: Store, project_id: int) -> Cont
     script = f"{driver.workdir.enter()}cd -- {shlex.quote(folder.path)} && tar -cf - ."
     with driver.shell.stream(script, _timeout(folder.size) + 3600) as stream:
         return keep_archive(stream, store, project_id)
+
+
+def keep(driver: Driver, folder: Folder, content: Content) -> bool:
+    """Make a folder that has just been fetched into a copy, by hard links. If that fails, it is staged like any."""
+    variables = f"digest={content.digest} draft=incoming/{secrets.token_hex(8)} source={shlex.quote(folder.path)}"
+    try:
+        driver.shell.run(
+            f"{driver.workdir.enter()}{REMOVE_FUNCTION}{variables}{_KEEP}", _timeout(0, content.file_count)
+        )
+    except ClusterError:
+        return False
+    return True

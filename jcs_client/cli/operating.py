@@ -118,8 +118,22 @@ def list_queues(as_json: Json = False) -> None:
     found = connect().queues()
     if as_json:
         return print_list(found)
-    rows = [[q["name"], q["status"], _names(q["clusters"]), _names(q["projects"])] for q in found]
-    return print_table(["name", "status", "clusters", "projects"], rows)
+    rows = [
+        [
+            queue["name"],
+            queue["status"],
+            f"{queue['weight']:g}",
+            queue["queued"],
+            ", ".join(f"{name}={_amount(name, value)}" for name, value in queue["used"].items()),
+            _pairs(queue["quota"]),
+            _pairs(queue["user_quota"]),
+            _names(queue["clusters"]),
+            _names(queue["projects"]),
+        ]
+        for queue in found
+    ]
+    headings = ["name", "status", "weight", "queued", "in use", "quota", "user quota", "clusters", "projects"]
+    return print_table(headings, rows)
 
 
 @flavours.command("list")
@@ -151,9 +165,10 @@ def _print_clusters(found: list[Object]) -> None:
     print_table(["name", "driver", "status", "health", "jobs", "in use", "message"], rows)
 
 
-def _use(cluster: Object) -> str:
-    def amount(name: str, value: float) -> str:
-        return describe_size(int(value)) if name == "memory" else f"{value:g}"
+def _amount(name: str, value: float) -> str:
+    return describe_size(int(value)) if name == "memory" else f"{value:g}"
 
+
+def _use(cluster: Object) -> str:
     used, total = cluster["used"], cluster["total"]
-    return ", ".join(f"{name} {amount(name, used[name])}/{amount(name, total[name])}" for name in total)
+    return ", ".join(f"{name} {_amount(name, used[name])}/{_amount(name, total[name])}" for name in total)

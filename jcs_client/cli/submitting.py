@@ -60,6 +60,8 @@ def run(
     priority: Annotated[str | None, _text("very_low, low, normal, high or very_high.")] = None,
     env: Annotated[list[str] | None, _text("A variable.", "--env", "-e", metavar="KEY=VALUE")] = None,
     param: Annotated[list[str] | None, _text("Appended as --KEY=VALUE.", metavar="KEY=VALUE")] = None,
+    sweep: Annotated[list[str] | None, _text("One job for each value.", metavar="KEY=VALUE,VALUE…")] = None,
+    strategy: Annotated[str | None, _text("balanced, least_load or data_locality.")] = None,
     label: Annotated[list[str] | None, _text("A label.", "--label", "-l", metavar="KEY=VALUE")] = None,
     inputs: Annotated[list[str] | None, _text("A package or a path.", "--input", "-i", metavar="NAME=SOURCE")] = None,
     output: Annotated[str | None, _text("The package that $JCS_OUTPUT becomes.", "--output", "-o")] = None,
@@ -85,6 +87,8 @@ def run(
         "command": command[0] if len(command) == 1 and len(command[0].split()) > 1 else command,
         "setup": setup,
         "params": _pairs("--param", param),
+        "sweep": {key: values.split(",") for key, values in _pairs("--sweep", sweep).items()},
+        "strategy": strategy,
         "env": _pairs("--env", env),
         "resources": {key: value for key, value in resources.items() if value is not None},
         "flavour": flavour,
@@ -109,7 +113,7 @@ def run(
     else:
         _announce(answer, wait, as_json)
         if wait:
-            if not as_json:
+            if not (as_json or sweep):
                 write_log(client.stream_logs(answer["jobs"][0], follow=True))
             wait_and_exit(client, answer, as_json)
 
@@ -130,12 +134,14 @@ def wait_for(
 
 
 def wait_and_exit(client: Client, task: Object | str, as_json: bool, timeout: float | None = None) -> None:
-    shown: dict[int, str] = {}
+    shown: dict[str, str] = {}
     latest: Object = {}
     for latest in client.watch(task, timeout):
-        for job in latest["jobs"]:
-            if shown.get(job["id"]) != (line := describe_job(job)):
-                shown[job["id"]] = line
+        lines = {job["name"]: describe_job(job) for job in latest["jobs"] if not job["params"]}
+        lines |= {sweep["name"]: f"{plain(sweep['name'])}: {describe_counts(sweep)}" for sweep in latest["sweeps"]}
+        for name, line in lines.items():
+            if shown.get(name) != line:
+                shown[name] = line
                 note(f"{plain(latest['name'])}/{line}")
     if as_json:
         print_json(latest)
@@ -148,6 +154,10 @@ def describe_job(job: Object) -> str:
     where = f" on {job['cluster']}" if job["cluster"] and job["state"] not in ("queued", "waiting") else ""
     output = f", output {job['output']}" if job["output"] else ""
     return plain(f"{job['name']}: {job['state']}{where}{output}" + (f". {job['message']}" if job["message"] else ""))
+
+
+def describe_counts(counted: Object) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counted["counts"].items())
 
 
 def write_log(pieces: Iterable[str]) -> None:

@@ -18,9 +18,12 @@ from jcs_client.cli.common import (
     print_list,
     print_table,
 )
-from jcs_client.cli.submitting import TaskName, Wait, describe_job, wait_and_exit, write_log
+from jcs_client.cli.submitting import TaskName, Wait, describe_counts, describe_job, wait_and_exit, write_log
+from jcs_common.names import normalise
 
 app = group("")
+_MOST_EXPLAINED = 10
+_WAITS = {"pending": 0, "queued": 1, "waiting": 2, "held": 3}
 
 JobName = Annotated[str, typer.Argument(metavar="TASK[/JOB]", help="A task's id or name, and one of its jobs.")]
 
@@ -45,15 +48,22 @@ def list_tasks(
         del tasks[limit:]
     if as_json:
         return print_list(tasks)
-    rows = [[t["id"], t["name"], t["state"], _counts(t), t["project"], t["user"], age(t["created_at"])] for t in tasks]
+    rows = [
+        [t["id"], t["name"], t["state"], describe_counts(t), t["project"], t["user"], age(t["created_at"])]
+        for t in tasks
+    ]
     return print_table(["id", "name", "state", "jobs", "project", "user", "submitted"], rows)
 
 
 @app.command()
 def show(task: JobName, project: Project = None, as_json: Json = False) -> None:
-    """Show a task and its jobs, or one job and its attempts."""
+    """Show a task and its jobs, a sweep and its members, or one job and its attempts."""
     client = connect(project)
-    found = client.job(task) if "/" in task else client.task(task)
+    if _sweep_named(client, task):
+        members = _jobs(client, task)
+        print_list(members) if as_json else _print_jobs(members, [])
+        return
+    found = client.job(task) if "/" in task else client.task(task, members=as_json)
     if as_json:
         print_json(found)
     elif "/" in task:
@@ -77,8 +87,7 @@ def show(task: JobName, project: Project = None, as_json: Json = False) -> None:
             if found[key]:
                 print(f"{key.removesuffix('_at') + ':':13}{plain(found[key])}")
         print()
-        columns = ["name", "state", "cluster", "output", "message"]
-        print_table(["job", *columns[1:]], ([job[column] for column in columns] for job in found["jobs"]))
+        _print_jobs(found["jobs"], found["sweeps"])
 
 
 @app.command()
@@ -120,11 +129,18 @@ def why(task: JobName, project: Project = None, as_json: Json = False) -> None:
     """Say why a job waits, and how each cluster fits it."""
     client = connect(project)
     jobs = _jobs(client, task)
+    if len(jobs) > _MOST_EXPLAINED:
+        note(f"Of its {len(jobs):,} jobs, these are the first that wait.")
+        jobs = sorted(jobs, key=lambda job: _WAITS.get(job["state"], len(_WAITS)))[:_MOST_EXPLAINED]
     answers = [client.why(job) for job in jobs]
     if as_json:
         return print_json(answers[0] if len(answers) == 1 else answers)
     for job, answer in zip(jobs, answers, strict=True):
         print(describe_job(job | answer))
+        if answer["position"]:
+            print(f"  It is number {answer['position']:,} in the queue {plain(answer['queue'])}, by priority and age.")
+        if answer["reservation"]:
+            print(f"  {plain(answer['reservation'])}")
         for verdict in answer["clusters"]:
             print(f"  {verdict['verdict']:12}{plain(verdict['cluster'])} {plain(verdict['detail'])}")
     return None
@@ -132,9 +148,12 @@ def why(task: JobName, project: Project = None, as_json: Json = False) -> None:
 
 @app.command()
 def cancel(task: JobName, project: Project = None, as_json: Json = False) -> None:
-    """Cancel a task, or one job of it."""
+    """Cancel a task, or one job or sweep of it."""
     client = connect(project)
-    _report(client.cancel_job(task) if "/" in task else client.cancel(task), as_json)
+    if "/" in task and not (sweep := _sweep_named(client, task)):
+        _report(client.cancel_job(task), as_json)
+    else:
+        _report(client.cancel(task.partition("/")[0], sweep=sweep if "/" in task else None), as_json)
 
 
 @app.command()
@@ -157,16 +176,31 @@ def release(task: TaskName, wait: Wait = False, project: Project = None, as_json
     _report(released, as_json)
 
 
+def _sweep_named(client: Client, name: str) -> str | None:
+    task, _, job = name.partition("/")
+    sweeps = client.task(task, members=False)["sweeps"] if job else []
+    return next((sweep["name"] for sweep in sweeps if sweep["name"] == normalise(job)), None)
+
+
 def _jobs(client: Client, name: str) -> list[Object]:
+    """Of a task, of a sweep, or just the one."""
+    if sweep := _sweep_named(client, name):
+        return client.jobs(name.partition("/")[0], sweep=sweep)[::-1]
     return [client.job(name)] if "/" in name else list(client.task(name)["jobs"])
 
 
-def _counts(task: Object) -> str:
-    return ", ".join(f"{count} {state}" for state, count in task["counts"].items())
+def _print_jobs(jobs: list[Object], sweeps: list[Object]) -> None:
+    rows = [[job["name"], job["state"], job["cluster"], job["output"], _about(job)] for job in jobs]
+    rows += [[sweep["name"], "sweep", None, sweep["output"], describe_counts(sweep)] for sweep in sweeps]
+    print_table(["job", "state", "cluster", "output", "message"], rows)
+
+
+def _about(job: Object) -> str:
+    return " ".join([*(f"{key}={value}" for key, value in job["params"].items()), job["message"] or ""]).strip()
 
 
 def _report(changed: Object, as_json: bool) -> None:
     if as_json:
         print_json(changed)
     else:
-        print(f"{plain(changed['name'])}: {_counts(changed)}" if "counts" in changed else describe_job(changed))
+        print(f"{plain(changed['name'])}: {describe_counts(changed)}" if "counts" in changed else describe_job(changed))

@@ -48,6 +48,7 @@ class JobFilter(BlankMeansAny):
     name = NameFilter()
     state = filters.MultipleChoiceFilter(choices=choices(JobState), distinct=False)
     cluster = NameFilter()
+    sweep = NameFilter("sweep__name")
     queue = NameFilter("queue__name")
 
     class Meta:

@@ -1,13 +1,16 @@
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import cached_property
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Count, Max, Prefetch, QuerySet
 from rest_framework import serializers
 
 from jcs_common.web.definitions import DefinitionSerializer
-from jobs.models import Attempt, Job, JobInput, QueueStatus, Task
+from jobs.models import Attempt, Job, JobInput, Queue, QueueStatus, Sweep, Task
 from jobs.models.choices import choices
 from jobs.placement.fit import Fit
+from jobs.services.waits import Waits
+from jobs.snapshots import used_by
 from jobs.states import FINAL_TASK_STATES, UNPLACED, JobState, Priority, TaskState, task_state
 
 _ATTEMPT_TIMES = ("placed", "staged", "submitted", "started", "finished", "returned")
@@ -27,6 +30,17 @@ class QueueSerializer(DefinitionSerializer):
     status = serializers.ChoiceField(QueueStatus.choices)
     clusters = serializers.ListField(child=serializers.CharField(), allow_null=True)
     projects = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    quota = serializers.DictField(child=serializers.CharField())
+    user_quota = serializers.DictField(child=serializers.CharField())
+    weight = serializers.FloatField()
+    used = serializers.SerializerMethodField(help_text="By its current attempts: CPUs, bytes and devices.")
+    queued = serializers.SerializerMethodField()
+
+    def get_used(self, queue: Queue) -> dict[str, float]:
+        return {name: amount / 1000 if name == "cpu" else amount for name, amount in used_by(queue).items()}
+
+    def get_queued(self, queue: Queue) -> int:
+        return queue.jobs.filter(state=JobState.QUEUED).count()
 
 
 class AttemptTimesSerializer(serializers.Serializer[Any]):
@@ -74,6 +88,15 @@ class JobSummarySerializer(serializers.Serializer[Job]):
     message = OptionalText()
     cluster = OptionalText()
     output = serializers.CharField(allow_null=True, help_text="name:version")
+    params = serializers.DictField(child=serializers.CharField(), help_text="Its own values, as a member of a sweep.")
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        reason, message = self._waits.of(instance)
+        return super().to_representation(instance) | {"reason": reason or None, "message": message or None}
+
+    @cached_property
+    def _waits(self) -> Waits:
+        return Waits()
 
 
 class JobSerializer(JobSummarySerializer):
@@ -86,7 +109,7 @@ class JobSerializer(JobSummarySerializer):
 
     @staticmethod
     def preload(jobs: QuerySet[Job]) -> QuerySet[Job]:
-        inputs = JobInput.objects.select_related("version__package", "source__output__package").order_by("cluster")
+        inputs = JobInput.objects.select_related(*JobInput.TO_PACKAGE).order_by("cluster")
         return jobs.select_related("queue", "output__package").prefetch_related(
             Prefetch("attempts", Attempt.objects.order_by("number")), Prefetch("inputs", inputs)
         )
@@ -118,17 +141,39 @@ class TaskSummarySerializer(serializers.Serializer[Task]):
     finished_at = serializers.DateTimeField(allow_null=True)
 
 
+class SweepSerializer(serializers.Serializer[Sweep]):
+    name = serializers.CharField()
+    size = serializers.IntegerField()
+    counts = serializers.DictField(child=serializers.IntegerField(), help_text="Its members, by state.")
+    output = serializers.CharField(allow_null=True, help_text="All their outputs, if a later job reads them.")
+
+
 class TaskSerializer(TaskSummarySerializer):
+    sweeps = SweepSerializer(many=True, source="listed_sweeps")
     jobs = JobSummarySerializer(many=True, source="listed_jobs")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
         jobs = instance.jobs.select_related("output__package").defer("recipe", "demand").order_by("pk")
-        instance.listed_jobs = list(jobs)
-        instance.counts = Counter(job.state for job in instance.listed_jobs)
-        # From the jobs shown, so that the two agree even if one has just moved.
+        # A sweep's progress can be followed without reading its members.
+        instance.listed_jobs = list(jobs if self.context.get("members", True) else jobs.filter(sweep=None))
+        rows = [(job.sweep_id, job.state, 1, job.ended_at) for job in instance.listed_jobs]
+        if not self.context.get("members", True):
+            rows += (
+                jobs.exclude(sweep=None).order_by().values_list("sweep", "state").annotate(Count("pk"), Max("ended_at"))
+            )
+        counts: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
+        for sweep_id, state, count, _ in rows:
+            counts[sweep_id][state] += count
+        has_sweeps = any(counts)
+        instance.listed_sweeps = (
+            list(instance.sweeps.select_related("output__package").order_by("pk")) if has_sweeps else []
+        )
+        for sweep in instance.listed_sweeps:
+            sweep.counts = counts[sweep.pk]
+        # From the jobs just read, so that they agree even if one has moved since the task was read.
+        instance.counts = sum(counts.values(), Counter[str]())
         instance.state = task_state(instance.counts)
-        has_ended = instance.state in FINAL_TASK_STATES
-        instance.finished_at = max(job.ended_at for job in instance.listed_jobs) if has_ended else None
+        instance.finished_at = max(row[-1] for row in rows) if instance.state in FINAL_TASK_STATES else None
         return super().to_representation(instance)
 
 
@@ -160,6 +205,10 @@ class ReasonsSerializer(serializers.Serializer[Any]):
 class ExplanationSerializer(ReasonsSerializer):
     job = serializers.IntegerField()
     state = serializers.ChoiceField(choices(JobState))
+    queue = serializers.CharField()
+    position = serializers.IntegerField(allow_null=True, help_text="In its queue, by priority and age; 1 is first.")
+    quota = OptionalText(help_text="The quota in the way.")
+    reservation = OptionalText(help_text="The room that is being kept for it.")
 
 
 class PlannedCopySerializer(serializers.Serializer[Any]):

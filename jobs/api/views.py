@@ -48,14 +48,15 @@ def _by_id(rows: QuerySet[Any], text: str) -> Any:
     return found
 
 
-def _flag(request: Request, name: str) -> bool:
+def _flag(request: Request, name: str, default: bool = False) -> bool:
     try:
-        return serializers.BooleanField().to_internal_value(request.query_params.get(name, "false"))
+        return serializers.BooleanField().to_internal_value(request.query_params.get(name, default))
     except serializers.ValidationError:
         raise Invalid("Expected true or false.", attr=name) from None
 
 
-_task_action = extend_schema(request=None, parameters=[_TASK_ID, PROJECT_PARAMETER])
+_MEMBERS = OpenApiParameter("members", bool, description="False leaves the members of sweeps out of `jobs`.")
+_task_action = extend_schema(request=None, parameters=[_TASK_ID, PROJECT_PARAMETER, _MEMBERS])
 
 
 @extend_schema_view(retrieve=_task_action, cancel=_task_action, retry=_task_action, release=_task_action)
@@ -65,6 +66,9 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     filter_backends = [DjangoFilterBackend]
     filterset_class = TaskFilter
     lookup_value_regex = "[^/]+"
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {"members": _flag(self.request, "members", default=True)} if self.request else {}
 
     def get_object(self) -> Any:
         reference, tasks = self.kwargs["pk"], self.get_queryset()
@@ -101,14 +105,19 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
         document = read_document(request)
         with document.locating():
             if _flag(request, "dry_run"):
-                planned = list(explain.dry_run(submit.check(caller, document.data, project)))
+                planned = list(explain.dry_run(submit.check(caller, document.data, project), caller))
                 return Response(shapes.DryRunSerializer({"jobs": planned}).data)
             task = submit.submit(caller, document.data, project, request.headers.get("Idempotency-Key", ""))
         return Response(shapes.TaskSerializer(task).data, status=201)
 
+    @extend_schema(parameters=[OpenApiParameter("sweep", str, description="Cancel only this sweep's members.")])
     @action(["POST"], detail=True)
     def cancel(self, request: Request, pk: str) -> Response:
-        return self._change(requests.cancel)
+        check_query(request, "project", "members", "sweep")
+        name = request.query_params.get("sweep")
+        return self._change(
+            lambda task, actor: requests.cancel(task, actor, None if name is None else by_name(task.sweeps.all(), name))
+        )
 
     @action(["POST"], detail=True)
     def retry(self, request: Request, pk: str) -> Response:
@@ -122,8 +131,9 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     def _change(self, change: Callable[[Task, str], None]) -> Response:
         task, caller = self.get_object(), caller_of(self.request)
         caller.require_member(task.project)
+        context = self.get_serializer_context()
         change(task, caller.user.username)
-        return Response(shapes.TaskSerializer(self.get_queryset().get(pk=task.pk)).data)
+        return Response(shapes.TaskSerializer(self.get_queryset().get(pk=task.pk), context=context).data)
 
 
 @extend_schema_view(list=extend_schema(parameters=[_LIST_PROJECT]))

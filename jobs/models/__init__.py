@@ -1,7 +1,9 @@
 from jobs.models.attempt import Attempt, AttemptLog
 from jobs.models.installation import Installation
 from jobs.models.job import Dependency, Job, JobInput
+from jobs.models.line import LineWait
 from jobs.models.queue import DEFAULT_QUEUE, Queue, QueueStatus
+from jobs.models.sweep import Sweep
 from jobs.models.task import Task
 
 __all__ = [
@@ -12,7 +14,9 @@ __all__ = [
     "Installation",
     "Job",
     "JobInput",
+    "LineWait",
     "Queue",
     "QueueStatus",
+    "Sweep",
     "Task",
 ]

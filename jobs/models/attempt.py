@@ -23,6 +23,7 @@ class Attempt(Leasable):
     is_pinned = models.BooleanField(help_text="Whether it runs on those very nodes and devices.")
     site_types = models.JSONField(default=dict, blank=True, help_text="The accelerator types to ask the cluster for.")
     image = models.CharField(blank=True, help_text="As its cluster calls it.")
+    time_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Seconds: the job's, else its cluster's.")
     ran_on = models.CharField(blank=True)
     inputs = models.JSONField(default=dict, blank=True, help_text="The digest of each input.")
     copies = models.ManyToManyField(Copy, blank=True, related_name="attempts")

@@ -2,6 +2,7 @@ from django.db import models
 
 from jobs.models.choices import choices
 from jobs.models.queue import Queue
+from jobs.models.sweep import Sweep
 from jobs.models.task import Task
 from jobs.placement.snapshot import Demand
 from jobs.spec.recipe import Recipe
@@ -14,11 +15,13 @@ class Job(models.Model):
 
     task = models.ForeignKey(Task, models.CASCADE, related_name="jobs", db_index=False)
     name = models.CharField()
+    sweep = models.ForeignKey(Sweep, models.CASCADE, null=True, blank=True, related_name="jobs", db_index=False)
+    params = models.JSONField(default=dict, blank=True, help_text="Its own values, as a member of a sweep.")
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs")
     priority = models.SmallIntegerField(help_text="Higher goes first.")
     recipe = models.JSONField(help_text="What to run.")
     demand = models.JSONField(help_text="What it needs of a cluster.")
-    shape = models.CharField(help_text="The same for all jobs with this queue and demand.")
+    shape = models.CharField(help_text="The same for all jobs with this queue, user and demand.")
     store = models.ForeignKey(Store, models.PROTECT, related_name="jobs", help_text="For its output and logs.")
     output_name = models.CharField()
     output_required = models.BooleanField(help_text="Whether even an empty output becomes a package.")
@@ -41,6 +44,7 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["task", "state"], name="job_by_task_and_state"),
             models.Index(fields=["state", "id"], name="job_by_state"),
+            models.Index(fields=["sweep", "state"], condition=models.Q(sweep__isnull=False), name="job_by_sweep"),
             models.Index(
                 fields=["shape", "-priority", "id"],
                 condition=models.Q(state="queued"),
@@ -60,28 +64,38 @@ class Job(models.Model):
 
 class Dependency(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="dependencies", db_index=False)
-    needs = models.ForeignKey(Job, models.CASCADE, related_name="dependants")
+    needs = models.ForeignKey(Job, models.CASCADE, null=True, blank=True, related_name="dependants")
+    needs_sweep = models.ForeignKey(Sweep, models.CASCADE, null=True, blank=True, related_name="dependants")
 
     class Meta:
         verbose_name_plural = "dependencies"
-        constraints = [models.UniqueConstraint(fields=["job", "needs"], name="one_dependency_per_pair")]
+        constraints = [
+            models.UniqueConstraint(fields=["job", "needs"], name="one_dependency_per_pair"),
+            models.CheckConstraint(
+                condition=models.Q(needs=None) ^ models.Q(needs_sweep=None), name="needs_job_or_sweep"
+            ),
+        ]
 
     def __str__(self) -> str:
-        return f"{self.job} after {self.needs.name}"
+        return f"{self.job} after {self.needs or self.needs_sweep}"
 
 
 class JobInput(models.Model):
+    TO_PACKAGE = ("version__package", "source__output__package", "source_sweep__output__package")
+
     job = models.ForeignKey(Job, models.CASCADE, related_name="inputs", db_index=False)
     name = models.CharField()
     cluster = models.CharField(blank=True, help_text="The one cluster that this is for; empty for all.")
     version = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="read_by")
     source = models.ForeignKey(Job, models.CASCADE, null=True, blank=True, related_name="+")
+    source_sweep = models.ForeignKey(Sweep, models.CASCADE, null=True, blank=True, related_name="+")
 
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["job", "cluster", "name"], name="one_input_per_name"),
             models.CheckConstraint(
-                condition=models.Q(version=None) ^ models.Q(source=None), name="input_is_package_or_job"
+                condition=models.Q(version=None) ^ models.Q(source=None, source_sweep=None),
+                name="input_is_package_or_job",
             ),
         ]
 
@@ -90,5 +104,6 @@ class JobInput(models.Model):
 
     @property
     def resolved(self) -> Version | None:
-        """None until the source job has succeeded."""
-        return self.source.output if self.source else self.version
+        """None until its source has succeeded."""
+        source = self.source or self.source_sweep
+        return source.output if source else self.version

@@ -1,20 +1,25 @@
 """Whether a job fits on a cluster: now, later or never."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
+from math import inf
 
-from clusters.drivers.base import Share
-from clusters.resources import DEFAULT_POOL, Device, Node, Resources, devices_of, total_of
-from jcs_common.quantities import describe_size, format_cpu, format_duration
-from jobs.placement.snapshot import ClusterView, Demand, Grant, QueueView, Snapshot
+from clusters.resources import DEFAULT_POOL, Node, Resources
+from jcs_common.quantities import format_duration
+from jobs.placement import nodes as on_nodes
+from jobs.placement.room import Reservation, Room
+from jobs.placement.snapshot import ClusterView, Demand, Grant, Line, Progress, Waiting
 
 
 class Fit(StrEnum):
     CHOSEN = "chosen"
     FITS = "fits"
+    QUEUES = "queues"  # It would wait in the cluster's own queue.
     FULL = "full"
+    RESERVED = "reserved"
+    QUOTA = "quota"
     UNAVAILABLE = "unavailable"
     UNREACHABLE = "unreachable"
     NEVER = "never"
@@ -22,87 +27,89 @@ class Fit(StrEnum):
 
 
 @dataclass(frozen=True)
+class Prospect:
+    """A cluster that could run a line's jobs, if it had room."""
+
+    cluster: ClusterView
+    wanted: Resources
+    count: int
+    amounts: Counter[str]
+    nodes: list[Node]
+
+    @cached_property
+    def full(self) -> "Verdict":
+        return Verdict(self.cluster.name, Fit.FULL, prospect=self)
+
+
+@dataclass(frozen=True)
 class Verdict:
     cluster: str
     fit: Fit
-    detail: str
+    detail: str = ""
     grant: Grant | None = None
-    load: float = 0
+    prospect: Prospect | None = None
+    # Another job of the line might get another answer, if its time limit were no longer than this.
+    would_fit_within: float = 0
+    quota: str = ""  # The one in the way.
 
 
-class Occupied:
-    """What is taken, including what this pass has handed out."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        # Local clusters on one machine have their own CPU and memory budgets, but a device is one device.
-        self._owner = {
-            cluster.name: (cluster.machine, "" if cluster.machine else cluster.name) for cluster in snapshot.clusters
-        }
-        self._cpu: Counter[tuple[str, str]] = Counter()
-        self._memory: Counter[tuple[str, str]] = Counter()
-        self._devices: defaultdict[object, set[tuple[str, str]]] = defaultdict(set)
-        for grant in snapshot.grants:
-            self.add(grant)
-
-    def add(self, grant: Grant) -> None:
-        for share in grant.shares:
-            self._cpu[grant.cluster, share.node] += grant.cpu
-            self._memory[grant.cluster, share.node] += grant.memory
-            taken = self._devices[self._owner.get(grant.cluster), share.node]
-            taken.update((kind, each) for kind, ids in share.devices.items() for each in ids)
-
-    def free(self, cluster: ClusterView, node: Node) -> Node:
-        taken = self._devices[self._owner[cluster.name], node.name]
-        if node.elastic:
-            return node
-        return replace(
-            node,
-            cpu=max(node.cpu - self._cpu[cluster.name, node.name], 0),
-            memory=max(node.memory - self._memory[cluster.name, node.name], 0),
-            devices=tuple(device for device in node.devices if (device.kind, device.id) not in taken),
-        )
+def assess(line: Line, job: Waiting, cluster: ClusterView, room: Room) -> Verdict:
+    key = f"{line.shape} {line.queue.clusters is None or cluster.name in line.queue.clusters}"
+    if (prospect := cluster.memo.get(key)) is None:
+        prospect = cluster.memo[key] = _prospect(line, cluster)
+    is_too_long = job.time_limit and cluster.max_time_limit and job.time_limit > cluster.max_time_limit
+    if is_too_long and not (isinstance(prospect, Verdict) and prospect.fit == Fit.EXCLUDED):
+        detail = f"limits jobs to {format_duration(cluster.max_time_limit or 0)}"
+        return Verdict(cluster.name, Fit.NEVER, detail, would_fit_within=cluster.max_time_limit or 0)
+    if isinstance(prospect, Verdict):
+        return prospect
+    if (line.queue.quota or line.queue.user_quota) and (quota := room.usage.obstacle(line, prospect.amounts)):
+        return Verdict(cluster.name, Fit.QUOTA, f"is not tried: {quota}", prospect=prospect, quota=quota)
+    if not room.explains and room.is_out_of(cluster, prospect.wanted):
+        return prospect.full
+    reservation = room.reservations.get(cluster.name)
+    if reservation and reservation.is_over_by_then(ends_at(job, cluster, room)):
+        reservation = None
+    memo, known = room.memo[cluster.name], (line.shape, reservation is None)
+    verdict: Verdict | None = memo.get(known)
+    if verdict is None:
+        verdict = memo[known] = _room_for(line, prospect, room, reservation)
+    return verdict
 
 
-def assess(demand: Demand, queue: QueueView, cluster: ClusterView, occupied: Occupied) -> Verdict:
-    def verdict(fit: Fit, detail: str) -> Verdict:
-        return Verdict(cluster.name, fit, detail)
+def ends_at(job: Waiting, cluster: ClusterView, room: Room) -> float:
+    return room.now + (job.time_limit or cluster.max_time_limit or inf)
 
-    if demand.clusters is not None and cluster.name not in demand.clusters:
-        return verdict(Fit.EXCLUDED, "is not among the job's clusters")
-    if queue.clusters is not None and cluster.name not in queue.clusters:
-        return verdict(Fit.EXCLUDED, f"is not open to the queue {queue.name}")
+
+def _prospect(line: Line, cluster: ClusterView) -> Prospect | Verdict:
+    demand, name = line.demand, cluster.name
+    if demand.clusters is not None and name not in demand.clusters:
+        return Verdict(name, Fit.EXCLUDED, "is not among the job's clusters")
+    if line.queue.clusters is not None and name not in line.queue.clusters:
+        return Verdict(name, Fit.EXCLUDED, f"is not open to the queue {line.queue.name}")
     if inability := _inability(demand, cluster):
-        return verdict(Fit.NEVER, inability)
-    wanted, pools = demand.resources_on(cluster), set(demand.pools.get(cluster.name) or [DEFAULT_POOL])
+        return Verdict(name, Fit.NEVER, inability)
+    wanted, pools = demand.resources_on(cluster), set(demand.pools.get(name) or [DEFAULT_POOL])
     nodes = [node for node in cluster.nodes or [] if node.elastic or pools.intersection(node.pools)]
-    if cluster.nodes is not None and not _choose(wanted, demand.nodes, nodes):
+    able = [node for node in nodes if on_nodes.fits(wanted, node)]
+    if cluster.nodes is not None and not on_nodes.choose(wanted, demand.nodes, able):
         where = "" if DEFAULT_POOL in pools else f" in {', '.join(sorted(pools))}"
-        return verdict(Fit.NEVER, f"has {_lack(wanted, demand.nodes, nodes)}{where}")
+        return Verdict(name, Fit.NEVER, f"has {on_nodes.lack(wanted, demand.nodes, nodes)}{where}")
     if cluster.status != "online":
-        return verdict(Fit.UNAVAILABLE, f"is {cluster.status}")
+        return Verdict(name, Fit.UNAVAILABLE, f"is {cluster.status}")
     if cluster.unreachable:
-        return verdict(Fit.UNREACHABLE, "is unreachable")
+        return Verdict(name, Fit.UNREACHABLE, "is unreachable")
     if cluster.nodes is None:
-        return verdict(Fit.UNAVAILABLE, "has not been probed yet")
-    up = [node for node in nodes if not node.problem]
-    if not _choose(wanted, demand.nodes, up):
-        return verdict(Fit.UNAVAILABLE, "has the nodes that it needs out of service")
-
-    free = [occupied.free(cluster, node) for node in up]
-    chosen = _choose(wanted, demand.nodes, free)
-    if not chosen:
-        return verdict(Fit.FULL, f"has free {_lack(wanted, demand.nodes, free)}")
-    shares = [Share(node.name, {kind: _ids(wanted, kind, node) for kind in wanted.accelerators}) for node in chosen]
-    image = cluster.images.get(demand.image_on(cluster.name), "")
-    grant = Grant(cluster.name, wanted.cpu, wanted.memory, shares, _site_types(wanted, chosen[0]), image)
-    load = _load(up, free)
-    return Verdict(cluster.name, Fit.FITS, f"has room, at {load:.0%} load", grant, load)
+        return Verdict(name, Fit.UNAVAILABLE, "has not been probed yet")
+    up = [node for node in able if not node.problem]
+    if len(up) < len(able) and not on_nodes.choose(wanted, demand.nodes, up):
+        return Verdict(name, Fit.UNAVAILABLE, "has the nodes that it needs out of service")
+    amounts = Counter({resource: amount * demand.nodes for resource, amount in wanted.amounts().items()})
+    return Prospect(cluster, wanted, demand.nodes, amounts, up)
 
 
 def _inability(demand: Demand, cluster: ClusterView) -> str:
     able, image = cluster.abilities, demand.image_on(cluster.name)
-    if demand.time_limit and cluster.max_time_limit and demand.time_limit > cluster.max_time_limit:
-        return f"limits jobs to {format_duration(cluster.max_time_limit)}"
     if not able.data and {"", cluster.name}.intersection(demand.moves_data):
         return "has no workdir that JCS can reach, so jobs there have no inputs or output"
     if demand.has_secrets and not able.secrets:
@@ -116,78 +123,63 @@ def _inability(demand: Demand, cluster: ClusterView) -> str:
     return "needs an image, and has no default_image" if able.needs_image and not image else ""
 
 
-def _choose(wanted: Resources, count: int, nodes: Sequence[Node]) -> list[Node]:
-    """A node for each rank, all with one type of accelerator; none if there are too few."""
-    alike: defaultdict[str, list[Node]] = defaultdict(list)
-    # The tightest first, so that whole nodes stay free for large jobs, and no node is added needlessly.
-    roomy = (node for node in nodes if not _shortfall(wanted, node))
-    for node in sorted(roomy, key=lambda n: (n.elastic, n.is_planned, len(n.devices), n.cpu, n.memory, n.name)):
-        group = alike[str(_site_types(wanted, node))]
-        group += [node] * (count if node.elastic else 1)
-        if len(group) >= count:
-            return group[:count]
-    return []
+def _room_for(line: Line, prospect: Prospect, room: Room, reservation: Reservation | None) -> Verdict:
+    cluster, wanted, count = prospect.cluster, prospect.wanted, prospect.count
+    free = [room.free(cluster, node) for node in prospect.nodes]
+    if not (chosen := on_nodes.choose(wanted, count, free)):
+        detail = f"has free {on_nodes.lack(wanted, count, free)}" if room.explains else ""
+        return Verdict(cluster.name, Fit.FULL, detail, prospect=prospect)
+    if reservation:
+        chosen = on_nodes.choose(wanted, count, (_within(node, reservation.spare.get(node.name)) for node in free))
+        if not chosen:
+            window = reservation.starts_at - room.now if reservation.starts_at < inf else 0
+            return Verdict(cluster.name, Fit.RESERVED, _kept_for(reservation, window), None, prospect, window)
+    would_wait = _would_wait(prospect, room)
+    pending = sum(room.progress[cluster.name, each] for each in (Progress.PENDING, Progress.STALLED))
+    pending += room.progress[cluster.name, Progress.STARTING] if would_wait else 0
+    if cluster.abilities.picks_nodes and pending >= cluster.max_pending:
+        return Verdict(cluster.name, Fit.FULL, f"already has {pending} of our jobs waiting in its own queue")
+    shares = [on_nodes.share_of(wanted, node) for node in chosen]
+    types, image = on_nodes.site_types(wanted, chosen[0]), cluster.images.get(line.demand.image_on(cluster.name), "")
+    grant = Grant(cluster.name, wanted.cpu, wanted.memory, shares, types, image, line.owner)
+    if would_wait:
+        return Verdict(cluster.name, Fit.QUEUES, "is busy, so the job would wait in its own queue", grant, prospect)
+    return Verdict(cluster.name, Fit.FITS, f"has room, at {room.load(cluster):.0%} load", grant, prospect)
 
 
-def _lack(wanted: Resources, count: int, nodes: Sequence[Node]) -> str:
-    if roomy := sum(not _shortfall(wanted, node) for node in nodes):
-        return f"{roomy} of the {count} nodes needed" + (", but of different types" if roomy >= count else "")
-    return _least_shortfall(wanted, nodes) if nodes else "no nodes"
+def _within(node: Node, spare: Node | None) -> Node:
+    if spare is None:
+        return node
+    devices = tuple(device for device in node.devices if device in spare.devices)
+    return replace(node, cpu=min(node.cpu, spare.cpu), memory=min(node.memory, spare.memory), devices=devices)
 
 
-def _matching(wanted: Resources, kind: str, node: Node) -> list[Device]:
-    asked = wanted.accelerators[kind]
-    if node.elastic and not any(device.kind == kind for device in node.devices):
-        return list(devices_of(kind, asked.count))
-    return [device for device in node.devices if device.kind == kind and asked.accepts(device.type)]
+def _kept_for(reservation: Reservation, window: float) -> str:
+    kept = f"keeps its free room for job {reservation.job}"
+    if reservation.starts_at == inf:
+        return f"{kept}, which waits for jobs that have no time limit"
+    seconds = int(window)
+    return f"{kept}; a time limit of {format_duration(seconds)} or less would fit in before it" if seconds else kept
 
 
-def _ids(wanted: Resources, kind: str, node: Node) -> list[str]:
-    return [device.id for device in _matching(wanted, kind, node)[: wanted.accelerators[kind].count]]
+def _would_wait(prospect: Prospect, room: Room) -> bool:
+    """On a cluster that is shared, room by our own count is not enough."""
+    cluster = prospect.cluster
+    if room.progress[cluster.name, Progress.STALLED]:
+        return True
+    if not any(amount for name, amount in cluster.others.items() if name != "memory"):
+        return False
+    ours = room.used[cluster.name]
+    if any(cluster.total[n] < cluster.others.get(n, 0) + ours[n] + amount for n, amount in prospect.amounts.items()):
+        return True
+    return not on_nodes.choose(prospect.wanted, prospect.count, map(_as_last_seen, prospect.nodes))
 
 
-def _site_types(wanted: Resources, node: Node) -> dict[str, list[str]]:
-    types = {}
-    for kind, asked in wanted.accelerators.items():
-        if asked.types:
-            first = _matching(wanted, kind, node)[0]
-            types[kind] = [first.site_type] if first.site_type else [] if first.type else list(asked.types)
-    return {kind: names for kind, names in types.items() if names}
-
-
-def _least_shortfall(wanted: Resources, nodes: Sequence[Node]) -> str:
-    """That of the node which comes nearest to fitting."""
-
-    def nearness(node: Node) -> float:
-        amounts = [(node.cpu, wanted.cpu), (node.memory, wanted.memory)]
-        amounts += [(len(_matching(wanted, kind, node)), asked.count) for kind, asked in wanted.accelerators.items()]
-        return sum(min(has / needs, 1) for has, needs in amounts if needs)
-
-    return _shortfall(wanted, max(nodes, key=nearness))
-
-
-def _shortfall(wanted: Resources, node: Node) -> str:
-    """What the node has too little of; empty if the job fits."""
-    lacks = []
-    if node.cpu < wanted.cpu and (node.cpu or not node.elastic):
-        lacks.append(f"{format_cpu(node.cpu)} of the {format_cpu(wanted.cpu)} cpu needed")
-    if node.memory < wanted.memory and (node.memory or not node.elastic):
-        has, needs = describe_size(node.memory), describe_size(wanted.memory)
-        lacks.append(f"{'just short' if has == needs else has} of the {needs} memory needed")
-    for kind, asked in wanted.accelerators.items():
-        if (count := len(_matching(wanted, kind, node))) < asked.count:
-            name = f"{' or '.join(asked.types)} {kind}".lstrip()
-            others = sorted({d.type or "untyped" for d in node.devices if d.kind == kind and not asked.accepts(d.type)})
-            lacks.append(
-                f"{count} of the {asked.count} {name} needed" + (f" (it has {', '.join(others)})" if others else "")
-            )
-    return " and ".join(lacks)
-
-
-def _load(nodes: list[Node], free: list[Node]) -> float:
-    """The share in use of the cluster's busiest resource, by our jobs or by everyone's, whichever is more."""
-    total, unused = total_of(nodes), total_of(free)
-    seen: Counter[str] = Counter()
-    for node in nodes:
-        seen.update(node.used)
-    return max((max(amount - unused[name], seen[name]) / amount for name, amount in total.items() if amount), default=0)
+def _as_last_seen(node: Node) -> Node:
+    seen, devices = Counter[str](), []
+    for device in node.devices:
+        seen[device.kind] += 1
+        if seen[device.kind] > node.used.get(device.kind, 0):
+            devices.append(device)
+    cpu, memory = node.cpu - node.used.get("cpu", 0), node.memory - node.used.get("memory", 0)
+    return replace(node, cpu=max(cpu, 0), memory=max(memory, 0), devices=tuple(devices))

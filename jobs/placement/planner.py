@@ -1,97 +1,158 @@
-"""One pass over the queue: by priority, then by age."""
+"""One bounded pass over the queue."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
 
-from jobs.placement.fit import Fit, Occupied, Verdict, assess
-from jobs.placement.snapshot import Demand, Grant, Line, QueueView, Snapshot
+from clusters.resources import DEVICE_VARIABLES
+from jobs.placement.fit import Fit
+from jobs.placement.reservations import reserve
+from jobs.placement.room import Room
+from jobs.placement.snapshot import Grant, Line, Memory, Snapshot, Stalled, Waiting
+from jobs.placement.strategies import Decision, Wait, decide
+from jobs.placement.turns import Cursor, Turns
 from jobs.states import Reason
 
-DEFAULT_STRATEGY = "least_load"
-# Each ranks the clusters that have room; the lowest wins.
-STRATEGIES: dict[str, Callable[[Verdict], tuple[float, str]]] = {
-    "least_load": lambda verdict: (verdict.load, verdict.cluster),
-}
-_NAMED_IN_MESSAGE = 5
-
-
-@dataclass(frozen=True)
-class Wait:
-    """Why a job stays queued. The message has no figures that change, since every queued job stores it."""
-
-    reason: Reason
-    message: str
-
-
-@dataclass(frozen=True)
-class Decision:
-    verdicts: list[Verdict]
-    outcome: Grant | Wait
+# To save moving this much, a job lets a later one like it have the room, but only for this long.
+WORTH_WAITING_FOR = 100 << 20
+PATIENCE = 3600
 
 
 @dataclass
 class Plan:
-    placed: dict[int, Grant] = field(default_factory=dict)  # By job id.
+    placed: dict[int, Grant] = field(default_factory=dict)  # By job id, in order.
     waits: dict[str, Wait] = field(default_factory=dict)  # By shape.
+    moves: dict[int, str] = field(default_factory=dict)  # By job id: the cluster that has room for it.
+    memory: Memory = field(default_factory=Memory)
 
 
 def plan(snapshot: Snapshot, lines: Sequence[Line], limit: int) -> Plan:
-    """Place up to `limit` jobs. Each line must hold its first `limit`, or order between lines is lost."""
-    result, occupied = Plan(), Occupied(snapshot)
-    in_order = sorted((-priority, job, index) for index, line in enumerate(lines) for priority, job in line.jobs)
-    for _, job, index in in_order:
-        line = lines[index]
-        if len(result.placed) >= limit:
-            break
-        if line.shape in result.waits:
-            continue
-        outcome = decide(line.demand, line.queue, snapshot, occupied).outcome
-        if isinstance(outcome, Wait):
-            result.waits[line.shape] = outcome
-        else:
-            result.placed[job] = outcome
-            occupied.add(outcome)
-    return result
+    """Place up to `limit` jobs."""
+    return _Pass(snapshot, limit).run(lines)
 
 
-def decide(demand: Demand, queue: QueueView, snapshot: Snapshot, occupied: Occupied) -> Decision:
-    verdicts = [assess(demand, queue, cluster, occupied) for cluster in snapshot.clusters]
-    if queue.paused:
-        return Decision(verdicts, Wait(Reason.QUEUE_PAUSED, f"The queue {queue.name} is paused."))
-    usable = [verdict for verdict in verdicts if verdict.fit in (Fit.FITS, Fit.FULL)]
-    # Starting elsewhere would throw the checkpoint away, so the job waits for its cluster.
-    preferred = [verdict for verdict in usable if verdict.cluster == demand.prefer]
-    roomy = [verdict for verdict in preferred or usable if verdict.grant]
-    roomy = [verdict for verdict in roomy if verdict.cluster not in demand.avoid] or roomy
-    chosen = min(roomy, key=STRATEGIES[demand.strategy or DEFAULT_STRATEGY], default=None)
-    if chosen and chosen.grant:
-        return Decision([replace(v, fit=Fit.CHOSEN) if v is chosen else v for v in verdicts], chosen.grant)
-    if preferred:
-        message = f"Waiting for room on {demand.prefer}, which holds its checkpoint."
-        return Decision(verdicts, Wait(Reason.NO_CAPACITY, message))
-    if usable:
-        names = _first([verdict.cluster for verdict in usable], ", ")
-        return Decision(verdicts, Wait(Reason.NO_CAPACITY, f"Waiting for room on {names}."))
-    unreachable = any(verdict.fit == Fit.UNREACHABLE for verdict in verdicts)
-    reason = Reason.CLUSTER_UNREACHABLE if unreachable else Reason.NO_CLUSTER
-    return Decision(verdicts, Wait(reason, f"No cluster can take it: {_summary(verdicts, demand)}."))
+def room_with_reservations(snapshot: Snapshot, job: int = 0) -> Room:
+    """As the next pass would find it when it came to a job: with the room that is kept for those before it."""
+    room = Room(snapshot)
+    for line, holder in takewhile(lambda each: each[1].id != job, snapshot.holders):
+        _keep_room(line, holder, decide(line, holder, room), room, is_holder=True)
+    return room
 
 
-def why_never(demand: Demand, queue: QueueView, snapshot: Snapshot) -> str | None:
-    """Why no candidate could run the job even when empty; None if one could, or might."""
-    nothing = Occupied(Snapshot(snapshot.clusters))
-    verdicts = [assess(demand, queue, cluster, nothing) for cluster in snapshot.clusters]
-    if any(verdict.fit not in (Fit.NEVER, Fit.EXCLUDED) for verdict in verdicts):
+def _keep_room(line: Line, job: Waiting, decision: Decision, room: Room, *, is_holder: bool) -> None:
+    prospects = [verdict.prospect for verdict in decision.awaited if verdict.prospect]
+    if isinstance(decision.outcome, Wait) and decision.outcome.reason == Reason.QUOTA:
+        room.usage.obstacle(line, prospects[0].amounts, wait_for_it=True)
+        # Holding both, it cannot lose the one while it waits for the other.
+        if not is_holder:
+            return
+    reserve(job.id, prospects, room)
+
+
+def _kind_of(line: Line) -> object:
+    """Jobs that take as many accelerators leave the same room behind. Without any, only a line's own jobs do."""
+    devices = {kind: amount for kind, amount in line.demand.resources.items() if kind in DEVICE_VARIABLES}
+    return (line.owner, line.demand.nodes, devices) if devices else line.shape
+
+
+class _Pass:
+    def __init__(self, snapshot: Snapshot, limit: int) -> None:
+        self._snapshot, self._limit = snapshot, limit
+        self._room = Room(snapshot, explains=False)
+        self._plan = Plan()
+        self._cursors: list[Cursor] = []
+        self._holders: list[int] = []
+        self._waiting_queues: set[str] = set()
+        passed_over = snapshot.memory.passed_over
+        self._passed_over = {job: since for job, since in passed_over.items() if snapshot.now - since < 7 * 86400}
+
+    def run(self, lines: Sequence[Line]) -> Plan:
+        for stalled in self._snapshot.stalled:
+            self._look_elsewhere(stalled)
+        cursors = self._cursors = [Cursor(line, {job.id for _, job in self._snapshot.holders}) for line in lines]
+        for line, job in self._snapshot.holders:
+            # A job of higher priority in its queue is the first blocked one now.
+            rivals = (cursor.head for cursor in cursors if cursor.line.queue.name == line.queue.name)
+            if any(rival and rival.priority > job.priority for rival in rivals):
+                cursors.append(Cursor(Line(line.shape, line.queue, line.demand, [job], line.user), ()))
+            else:
+                self._serve(line, job, decide(line, job, self._room), is_holder=True)
+        for cursor in Turns(cursors, self._room.usage):
+            if len(self._plan.placed) >= self._limit:
+                self._waiting_queues.add(cursor.line.queue.name)
+                break
+            self._take_turn(cursor)
+        self._plan.memory = self._memory()
+        return self._plan
+
+    def _take_turn(self, cursor: Cursor) -> None:
+        job = cursor.head
+        assert job
+        decision = decide(cursor.line, job, self._room)
+        if decision.extra_bytes >= WORTH_WAITING_FOR:
+            cursor, job, decision = self._nearer_job(cursor, job) or (cursor, job, decision)
+        cursor.remove(job)
+        self._serve(cursor.line, job, decision)
+        if isinstance(decision.outcome, Wait):
+            cursor.keep_within(0 if cursor.line.queue.paused else decision.hope_within)
+
+    def _nearer_job(self, first: Cursor, head: Waiting) -> tuple[Cursor, Waiting, Decision] | None:
+        """One like the head, whose data is where the room is. The room is then used all the same."""
+        now, kind = self._room.now, _kind_of(first.line)
+        if now - self._passed_over.get(str(head.id), now) >= PATIENCE:
+            return None
+        kin = [each for each in self._cursors if each is not first and _kind_of(each.line) == kind]
+        for cursor in [first, *kin]:
+            for job in takewhile(lambda each: each.priority >= head.priority, cursor.jobs()):
+                decision = decide(cursor.line, job, self._room)
+                if decision.starts_now and decision.extra_bytes < WORTH_WAITING_FOR:
+                    self._passed_over.setdefault(str(head.id), now)
+                    return cursor, job, decision
+                if isinstance(decision.outcome, Wait) and not decision.hope_within:
+                    break
         return None
-    return f"No cluster could ever run this job: {_summary(verdicts, demand)}."
 
+    def _serve(self, line: Line, job: Waiting, decision: Decision, *, is_holder: bool = False) -> None:
+        room = self._room
+        if isinstance(decision.outcome, Grant):
+            self._plan.placed[job.id] = decision.outcome
+            self._passed_over.pop(str(job.id), None)
+            room.place(job, decision.outcome)
+            return
+        self._plan.waits.setdefault(line.shape, decision.outcome)
+        if decision.awaited:
+            self._waiting_queues.add(line.queue.name)
+        for verdict in decision.awaited:
+            if verdict.fit == Fit.RESERVED:
+                room.reservations[verdict.cluster].has_mattered = True
+        _keep_room(line, job, decision, room, is_holder=is_holder)
+        self._holders += [job.id] if is_holder else []
 
-def _summary(verdicts: Sequence[Verdict], demand: Demand) -> str:
-    asked_for = [v for v in verdicts if demand.clusters is None or v.cluster in demand.clusters]
-    candidates = [v for v in asked_for if v.fit != Fit.EXCLUDED] or asked_for
-    return _first([f"{v.cluster} {v.detail}" for v in candidates], "; ") or "it has no candidates"
+    def _look_elsewhere(self, stalled: Stalled) -> None:
+        """The room that it moves for stays its own until it is back in the queue, where it goes first."""
+        room = self._room
+        room.usage.add(stalled.grant, -1)
+        decision = decide(stalled.line, stalled.job, room)
+        grant = decision.outcome
+        if not (decision.starts_now and isinstance(grant, Grant) and grant.cluster != stalled.grant.cluster):
+            room.usage.add(stalled.grant)
+            return
+        room.place(stalled.job, grant)
+        # Until the cancel is confirmed, the quota is held by the attempt that it has.
+        room.usage.add(grant, -1)
+        room.usage.add(stalled.grant)
+        if not stalled.is_leaving:
+            self._plan.moves[stalled.job.id] = grant.cluster
 
-
-def _first(items: Sequence[str], separator: str) -> str:
-    more = f" and {len(items) - _NAMED_IN_MESSAGE} more" if len(items) > _NAMED_IN_MESSAGE else ""
-    return separator.join(items[:_NAMED_IN_MESSAGE]) + more
+    def _memory(self) -> Memory:
+        """A reservation is remembered once another job has felt it. Until then, fair share alone decides."""
+        room = self._room
+        kept = list(room.reservations.values())
+        # With all those before it, or it would overtake them in the next pass.
+        while kept and not (kept[-1].has_mattered or kept[-1].job in self._holders):
+            kept.pop()
+        holders = [each.job for each in kept]
+        moving = [each.job.id for each in self._snapshot.stalled if each.is_leaving or each.job.id in self._plan.moves]
+        # Use counts against nobody while nobody waits.
+        shares = room.usage.shares(self._waiting_queues) if self._waiting_queues else {}
+        return Memory(room.now, shares, room.usage.history, [*moving, *holders], self._passed_over)

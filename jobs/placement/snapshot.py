@@ -1,13 +1,17 @@
-"""All that placement knows."""
+"""All that placement knows. Times are seconds since the epoch."""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from enum import Enum, auto
+from functools import cached_property
+from math import inf
+from typing import Any, NamedTuple
 
 from clusters.drivers.base import Abilities, Share
-from clusters.resources import Node, Resources
+from clusters.resources import Node, Resources, total_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Demand:
     moves_data: Sequence[str] = ()
     pools: Mapping[str, Sequence[str]] = field(default_factory=dict)
     has_secrets: bool = False
+    # Those whose max_time_limit it exceeded at submit time. They only keep such jobs in a line of their own.
+    too_long_for: Sequence[str] = ()
     # What earlier attempts taught.
     prefer: str = ""
     avoid: Sequence[str] = ()
@@ -32,9 +38,10 @@ class Demand:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    def shape(self, queue_id: int) -> str:
-        """Jobs of one shape fit in the same places, so one that must wait answers for them all."""
-        return hashlib.sha256(json.dumps([queue_id, self.to_json()], sort_keys=True).encode()).hexdigest()[:32]
+    def shape(self, queue_id: int, user_id: int) -> str:
+        """Jobs of one shape differ only in priority, time limit and data, so when one finds no room, none would."""
+        alike = self.to_json() | {"time_limit": bool(self.time_limit)}
+        return hashlib.sha256(json.dumps([queue_id, user_id, alike], sort_keys=True).encode()).hexdigest()[:32]
 
     def image_on(self, cluster: str) -> str:
         return self.images.get(cluster) or self.images.get("", "")
@@ -56,6 +63,17 @@ class ClusterView:
     max_time_limit: int | None = None
     abilities: Abilities = field(default_factory=Abilities)
     images: Mapping[str, str] = field(default_factory=dict)  # What it calls each that it has.
+    others: Mapping[str, int] = field(default_factory=dict)  # What jobs that are not ours use there.
+    max_pending: int = 10
+
+    @cached_property
+    def total(self) -> Counter[str]:
+        return total_of(node for node in self.nodes or [] if not node.problem)
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """For answers that depend on nothing but this view and a shape."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -63,6 +81,22 @@ class QueueView:
     name: str
     clusters: frozenset[str] | None = None  # None allows all.
     paused: bool = False
+    # Thousandths of CPUs, bytes and devices. What is left out has no limit.
+    quota: Mapping[str, int] = field(default_factory=dict)
+    user_quota: Mapping[str, int] = field(default_factory=dict)
+    weight: float = 1
+
+
+class Owner(NamedTuple):
+    queue: str
+    user: str = ""  # Empty for the queue as a whole.
+
+
+class Progress(Enum):
+    STARTING = auto()
+    PENDING = auto()  # In the cluster's own queue.
+    STALLED = auto()  # There for too long.
+    RUNNING = auto()
 
 
 @dataclass(frozen=True)
@@ -78,19 +112,79 @@ class Grant:
     shares: Sequence[Share]
     site_types: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By kind, if the job asked for a type.
     image: str = ""
+    owner: Owner | None = None  # None once its job has gone on without it.
+    ends_at: float = inf  # At the latest.
+    progress: Progress = Progress.RUNNING
+
+    @cached_property
+    def amounts(self) -> Counter[str]:
+        amounts = Counter(cpu=self.cpu * len(self.shares), memory=self.memory * len(self.shares))
+        for share in self.shares:
+            amounts.update({kind: len(ids) for kind, ids in share.devices.items()})
+        return amounts
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    name: str
+    package: str  # name:version
+    size: int
+    present: frozenset[str] = frozenset()  # Clusters that have a copy, or are getting one.
+    cluster: str = ""  # The only one that this is for, in place of the input of the same name.
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """What is a job's own, and not its line's."""
+
+    id: int  # Lower is older.
+    priority: int = 0
+    time_limit: int | None = None
+    inputs: Sequence[Input] = ()
+
+
+@dataclass(frozen=True)
+class Line:
+    """The queued jobs of one shape."""
+
+    shape: str
+    queue: QueueView
+    demand: Demand
+    jobs: Iterable[Waiting] = ()  # By priority, then age. It is read only as far as needed.
+    user: str = "someone"
+
+    @cached_property
+    def owner(self) -> Owner:
+        return Owner(self.queue.name, self.user)
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """A job that has been pending in a cluster's own queue for too long."""
+
+    line: Line
+    job: Waiting
+    grant: Grant
+    is_leaving: bool = False  # Its cancel has yet to be confirmed.
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What one pass leaves for the next. It is stored, and losing it costs only some fairness."""
+
+    at: float = 0
+    # By `queue/user`: the dominant share held when jobs were last left waiting, and its fading sum over time.
+    shares: Mapping[str, float] = field(default_factory=dict)
+    history: Mapping[str, float] = field(default_factory=dict)
+    holders: Sequence[int] = ()  # Jobs that room is being kept for, and that go first.
+    passed_over: Mapping[str, float] = field(default_factory=dict)  # By job id: since when, for its data's sake.
 
 
 @dataclass(frozen=True)
 class Snapshot:
     clusters: Sequence[ClusterView]
     grants: Sequence[Grant] = ()
-
-
-@dataclass(frozen=True)
-class Line:
-    """The first queued jobs of one shape."""
-
-    shape: str
-    queue: QueueView
-    demand: Demand
-    jobs: Sequence[tuple[int, int]]  # Priority and id.
+    now: float = 0
+    memory: Memory = field(default_factory=Memory)
+    holders: Sequence[tuple[Line, Waiting]] = ()  # Those of `memory.holders` that are still queued.
+    stalled: Sequence[Stalled] = ()

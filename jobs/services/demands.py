@@ -11,8 +11,8 @@ from clusters.models import Cluster, Flavour, Image
 from clusters.resources import DEVICE_VARIABLES
 from jcs_common.errors import Invalid, unknown
 from jcs_common.quantities import parse_duration
-from jobs.placement.planner import why_never
 from jobs.placement.snapshot import Demand, QueueView, Snapshot
+from jobs.placement.strategies import why_never
 from jobs.spec.graph import NamedJob
 from jobs.spec.schema import ClusterOverrides, PerCluster
 
@@ -57,12 +57,16 @@ def demand_of(job: NamedJob, catalogue: Catalogue) -> Demand:
         per_cluster[name] = cleared | _resources(overrides, catalogue, f"{place}.")
         images[name] = _image(overrides, catalogue, f"{place}.")
         pools[name] = _pools(overrides, catalogue.clusters[name], f"{place}.options")
+    limit = parse_duration(fields.time_limit) if fields.time_limit else 0
     returns_data = [""] if fields.output or job.feeds_another else []
     return Demand(
         resources=resources,
         per_cluster={name: each for name, each in per_cluster.items() if each},
         clusters=fields.clusters and sorted(fields.clusters),
-        time_limit=parse_duration(fields.time_limit) if fields.time_limit else None,
+        time_limit=limit or None,
+        too_long_for=sorted(
+            name for name, each in catalogue.clusters.items() if limit > (each.max_time_limit or limit)
+        ),
         strategy=fields.strategy,
         nodes=fields.nodes,
         images={name: each for name, each in images.items() if each},

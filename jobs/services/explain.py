@@ -1,77 +1,101 @@
 """Placement's reasons, for people. Nothing here stores anything."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from math import inf
 from typing import Any
 
+from django.db.models import Q
+
+from accounts.access import Caller
 from clusters.models import Cluster
-from jobs import snapshots
+from jobs import lines, snapshots
 from jobs.models import Job
-from jobs.placement.fit import Fit, Occupied, Verdict
-from jobs.placement.planner import Wait, decide
-from jobs.services.submit import CheckedTask
-from jobs.spec.graph import NamedJob
-from jobs.states import UNPLACED
-from storage import copies
-from storage.models import CopyState
+from jobs.placement.fit import Fit, Verdict
+from jobs.placement.planner import room_with_reservations
+from jobs.placement.room import Room
+from jobs.placement.snapshot import Input, Line, Waiting
+from jobs.placement.strategies import Wait, decide
+from jobs.services.rows import CheckedTask
+from jobs.services.waits import Waits
+from jobs.states import UNPLACED, JobState
 
 
 def explain(job: Job) -> dict[str, Any]:
     """What placement would say of the job now. Once it has been placed, its cluster is the chosen one."""
     snapshot = snapshots.current_snapshot(Cluster.objects.all())
-    verdicts = decide(job.get_demand(), job.queue.view(), snapshot, Occupied(snapshot)).verdicts
-    if job.state not in UNPLACED:
-        verdicts = [_after_placing(verdict, job) for verdict in verdicts]
+    line, waiting = lines.as_waiting(Job.objects.filter(pk=job.pk))[job.pk]
+    is_unplaced = job.state in UNPLACED
+    if not is_unplaced:  # It would be judged against the quota that it holds itself.
+        line = replace(line, queue=replace(line.queue, quota={}, user_quota={}))
+    verdicts = decide(line, waiting, room_with_reservations(snapshot, job.pk)).verdicts
+    reason, message = Waits().of(job)
+    is_holder = any(holder.id == job.pk for _, holder in snapshot.holders)
     return {
         "job": job.pk,
         "state": job.state,
-        "reason": job.reason,
-        "message": job.message,
-        "clusters": verdicts,
+        "reason": reason,
+        "message": message,
+        "queue": line.queue.name,
+        "position": _position(job),
+        "quota": next((each.quota for each in verdicts if each.quota), ""),
+        "reservation": _reservation(job, room_with_reservations(snapshot)) if is_holder else "",
+        "clusters": verdicts if is_unplaced else [_after_placing(verdict, job) for verdict in verdicts],
     }
+
+
+def _position(job: Job) -> int | None:
+    if job.state != JobState.QUEUED:
+        return None
+    ahead = Q(priority__gt=job.priority) | Q(priority=job.priority, pk__lt=job.pk)
+    return Job.objects.filter(ahead, queue=job.queue_id, state=JobState.QUEUED).count() + 1
+
+
+def _reservation(job: Job, room: Room) -> str:
+    for cluster, kept in room.reservations.items():
+        if kept.job == job.pk and kept.starts_at == inf:
+            return f"Room is kept for it on {cluster}, where it waits for jobs that have no time limit."
+        if kept.job == job.pk:
+            when = datetime.fromtimestamp(kept.starts_at, UTC)
+            return f"Room is kept for it on {cluster}, where the jobs in its way end by {when:%Y-%m-%d %H:%M} UTC."
+    return ""
 
 
 def _after_placing(verdict: Verdict, job: Job) -> Verdict:
     if verdict.cluster == job.cluster:
-        return Verdict(verdict.cluster, Fit.CHOSEN, f"was chosen for attempt {job.attempt_count}")
+        own_reason = f". {job.message}" if job.state == JobState.PENDING and job.message else ""
+        return Verdict(verdict.cluster, Fit.CHOSEN, f"was chosen for attempt {job.attempt_count}{own_reason}")
     return Verdict(verdict.cluster, Fit.FITS, verdict.detail) if verdict.fit == Fit.CHOSEN else verdict
 
 
-def dry_run(checked: CheckedTask) -> Iterator[dict[str, Any]]:
+def dry_run(checked: CheckedTask, caller: Caller) -> Iterator[dict[str, Any]]:
     """Where each job would go now. Those that wait for others are judged as if they could start."""
     snapshot = snapshots.current_snapshot(checked.clusters.values())
-    queue = checked.queue.view()
     # A job that waits is not judged against those of its task that start now, since it may run after them.
-    by_others, occupied = Occupied(snapshot), Occupied(snapshot)
-    present = {
-        (name, version_id)
-        for name, cluster in checked.clusters.items()
-        for version_id in copies.on(cluster)
-        .filter(state=CopyState.READY, version__in=checked.versions.values())
-        .values_list("version", flat=True)
-    }
+    for_later, room = room_with_reservations(snapshot), room_with_reservations(snapshot)
+    for_later.copying = room.copying
+    present = lines.presence(list(checked.versions.values()))
     for job in checked.jobs:
-        decision = decide(checked.demands[job.name], queue, snapshot, by_others if job.needs else occupied)
-        answer: dict[str, Any] = {"name": job.name, "cluster": None, "reason": "", "message": "", "copies": []}
-        if isinstance(outcome := decision.outcome, Wait):
-            yield answer | {
-                "reason": outcome.reason,
-                "message": outcome.message,
-                "clusters": decision.verdicts,
-            }
-            continue
-        if not job.needs:
-            occupied.add(outcome)
-        to_copy = list(_to_copy(job, outcome.cluster, checked, present))
-        yield answer | {"cluster": outcome.cluster, "copies": to_copy, "clusters": decision.verdicts}
+        demand, inputs = checked.demands[job.name], []
+        for source in job.inputs():
+            if version := checked.versions.get(source.package):
+                inputs.append(Input(source.name, str(version), version.size, present[version.pk], source.cluster))
+            elif source.upload:
+                inputs.append(Input(source.name, source.upload, 0, cluster=source.cluster))
+        line = Line(demand.shape(0, 0), checked.queue.view(), demand, (), caller.user.username)
+        waiting = Waiting(0, checked.spec.priority.rank, demand.time_limit, inputs)
+        for ending, _ in job.members():
+            yield {"name": job.name + ending} | _planned(line, waiting, for_later if job.needs else room, not job.needs)
 
 
-def _to_copy(job: NamedJob, cluster: str, checked: CheckedTask, present: set[tuple[str, Any]]) -> Iterator[Any]:
-    sources = {source.name: source for source in job.inputs() if source.cluster in ("", cluster)}
-    for source in sources.values():
-        version = checked.versions.get(source.package)
-        if source.upload and (cluster, source.upload) not in present:
-            present.add((cluster, source.upload))
-            yield {"package": source.upload, "size": 0}
-        elif version and (cluster, version.pk) not in present:
-            present.add((cluster, version.pk))
-            yield {"package": str(version), "size": version.size}
+def _planned(line: Line, job: Waiting, room: Room, takes_room: bool) -> dict[str, Any]:
+    decision = decide(line, job, room)
+    answer = {"cluster": None, "reason": "", "message": "", "copies": [], "clusters": decision.verdicts}
+    if isinstance(outcome := decision.outcome, Wait):
+        return answer | {"reason": outcome.reason, "message": outcome.message}
+    copies = [{"package": each.package, "size": each.size} for each in room.missing(job, outcome.cluster)]
+    room.start_copies(job, outcome.cluster)
+    if takes_room:
+        room.add(outcome)
+    return answer | {"cluster": outcome.cluster, "copies": copies}

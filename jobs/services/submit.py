@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
@@ -16,32 +15,15 @@ from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid, shown
 from jcs_common.names import normalise, with_suffix
 from jobs import snapshots
-from jobs.models import DEFAULT_QUEUE, Dependency, Job, JobInput, Queue, QueueStatus, Task
-from jobs.placement.planner import why_never
-from jobs.placement.snapshot import Demand
+from jobs.models import DEFAULT_QUEUE, Queue, QueueStatus, Task
+from jobs.placement.strategies import why_never
 from jobs.services.demands import Catalogue, demand_of, field_to_blame
+from jobs.services.rows import CheckedTask, check_size, insert_task
 from jobs.spec.graph import NamedJob, jobs_of
-from jobs.spec.recipe import Recipe
 from jobs.spec.schema import TaskSpec
-from jobs.transitions.ledger import changing
-from jobs.transitions.requests import first_state
 from storage import packages
-from storage.models import Store, Version
 
 MAX_IDEMPOTENCY_KEY = 255
-_BATCH = 1000
-
-
-@dataclass
-class CheckedTask:
-    spec: TaskSpec
-    project: Project
-    queue: Queue
-    clusters: dict[str, Cluster]
-    jobs: list[NamedJob]
-    demands: dict[str, Demand] = field(default_factory=dict)  # By job name.
-    versions: dict[str, Version] = field(default_factory=dict)  # By reference, as written.
-    stores: dict[str | None, Store] = field(default_factory=dict)
 
 
 def submit(caller: Caller, data: Any, project_name: str | None = None, idempotency_key: str = "") -> Task:
@@ -73,10 +55,11 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
     for job in checked.jobs:
         _resolve_storage(job, checked)
         demand = checked.demands[job.name] = demand_of(job, catalogue)
-        if (shape := demand.shape(checked.queue.pk)) not in able:
+        if (shape := (demand.shape(0, 0), demand.time_limit)) not in able:
             if never := why_never(demand, queue, snapshot):
                 raise Invalid(never, code="never_fits", attr=field_to_blame(job, demand, queue, snapshot))
             able.add(shape)
+    check_size(checked)
     return checked
 
 
@@ -119,7 +102,7 @@ def _store(checked: CheckedTask, caller: Caller, data: Any, **request: str) -> T
         priority=spec.priority,
         labels=spec.labels,
         document=json.dumps(data, ensure_ascii=False),
-        job_count=len(checked.jobs),
+        job_count=sum(job.fields.count for job in checked.jobs),
         **request,
     )
     # The suffix is the task's id, which no rival request can have.
@@ -131,49 +114,9 @@ def _store(checked: CheckedTask, caller: Caller, data: Any, **request: str) -> T
             suffix += "-2"
             continue
         try:
-            _insert(task, checked, caller)
+            insert_task(task, checked, caller.user.username)
         except IntegrityError as error:
             if "task_name_in_project" not in str(error):
                 raise
         else:
             return task
-
-
-def _insert(task: Task, checked: CheckedTask, caller: Caller) -> None:
-    rows = {job.name: _job_row(job, task, checked) for job in checked.jobs}
-    with changing([], caller.user.username) as ledger:
-        ledger.add_task(task, list(rows.values()))
-        edges = [Dependency(job=rows[job.name], needs=rows[name]) for job in checked.jobs for name in job.needs]
-        Dependency.objects.bulk_create(edges, _BATCH)
-        inputs = [
-            JobInput(
-                job=rows[job.name],
-                name=source.name,
-                cluster=source.cluster,
-                version=checked.versions.get(source.package),
-                source=rows.get(source.job),
-            )
-            for job in checked.jobs
-            for source in job.inputs()
-        ]
-        JobInput.objects.bulk_create(inputs, _BATCH)
-
-
-def _job_row(job: NamedJob, task: Task, checked: CheckedTask) -> Job:
-    demand = checked.demands[job.name]
-    state, reason, message = first_state(bool(job.needs), checked.spec.hold)
-    stem = task.name if task.job_count == 1 else f"{task.name}-{job.name}"
-    return Job(
-        name=job.name,
-        queue=checked.queue,
-        priority=checked.spec.priority.rank,
-        recipe=Recipe.of(job.fields).to_json(),
-        demand=demand.to_json(),
-        shape=demand.shape(checked.queue.pk),
-        store=checked.stores[job.fields.store],
-        output_name=job.fields.output or with_suffix(stem, "-output", settings.JCS_LIMITS.name_length),
-        output_required=bool(job.fields.output) or job.feeds_another,
-        state=state,
-        reason=reason,
-        message=message,
-    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 
 from jcs_common.errors import Invalid, unknown
 from jobs.spec.schema import JobFields, TaskSpec
@@ -28,6 +29,12 @@ class NamedJob:
     needs: dict[str, str] = field(default_factory=dict)  # A job's name → the place that names it.
     feeds_another: bool = False
 
+    def members(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """The ending of each one's name, and its own params. The last key of a sweep changes fastest."""
+        sweep = self.fields.sweep
+        for index, values in enumerate(product(*sweep.values())):
+            yield f".{index}" if sweep else "", dict(zip(sweep, values, strict=True))
+
     def inputs(self) -> Iterator[InputRef]:
         for cluster, holder in {"": self.fields, **self.fields.per_cluster}.items():
             for name, source in holder.inputs.items():
@@ -50,6 +57,11 @@ def jobs_of(task: TaskSpec) -> list[NamedJob]:
         if jobs.setdefault(job.name, job) is not job:
             raise Invalid(f"Two jobs are named {job.name!r}.", code="repeated_name", attr=f"{job.prefix}name")
     for job in listed:
+        stem, _, index = job.name.rpartition(".")
+        is_number = index.isascii() and index.isdecimal()
+        if is_number and stem in jobs and jobs[stem].fields.sweep and int(index) < jobs[stem].fields.count:
+            detail = f"A member of the sweep {stem!r} has this name too."
+            raise Invalid(detail, code="repeated_name", attr=f"{job.prefix}name")
         _link(job, jobs)
     _check_no_cycle(jobs)
     return listed

@@ -1,7 +1,9 @@
 """The one definition of a task file, behind validation and the OpenAPI schema."""
 
 import re
+from collections.abc import Mapping
 from enum import StrEnum
+from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
@@ -31,7 +33,9 @@ MAX_NODES = 4096
 
 
 class Strategy(StrEnum):
+    BALANCED = "balanced"
     LEAST_LOAD = "least_load"
+    DATA_LOCALITY = "data_locality"
 
 
 class RetryOn(StrEnum):
@@ -128,15 +132,16 @@ class ClusterOverrides(PerCluster):
 
 
 class JobFields(PerCluster):
-    reserved = frozenset({"sweep"})
-
+    sweep: dict[Annotated[str, AfterValidator(_param_name)], Annotated[list[Scalar], Field(min_length=1)]] = Field(
+        {}, description="One job for each combination, with each value as a param."
+    )
     nodes: int = Field(1, ge=1, le=MAX_NODES)
     secrets: Several[Annotated[str, AfterValidator(check_variable)]] = Field([], description="Given as variables.")
     output: Name | None = Field(None, description="The package that the job's output becomes.")
     store: Reference | None = None
     clusters: Annotated[Several[Reference], Field(min_length=1)] | None = None
     per_cluster: dict[Reference, ClusterOverrides] = {}
-    strategy: Annotated[Strategy, keyword(Strategy, reserved=("balanced", "data_locality"))] | None = None
+    strategy: Annotated[Strategy, keyword(Strategy)] = Strategy.BALANCED
     time_limit: PositiveDuration | None = None
     grace: Duration | None = Field(None, description="From SIGTERM to SIGKILL. Default: 30s.")
     retries: int = Field(0, ge=0, le=MAX_RETRIES)
@@ -144,12 +149,25 @@ class JobFields(PerCluster):
     on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = OnClusterLoss.WAIT
     after: Several[Reference] = []
 
+    @property
+    def count(self) -> int:
+        return prod(len(values) for values in self.sweep.values())
+
+    def with_params(self, more: Mapping[str, str]) -> Self:
+        return self.model_copy(update={"params": self.params | dict(more)}) if more else self
+
     def check_job(self, info: ValidationInfo) -> None:
         if self.command is None:
             raise FieldError("This field is required.", "command", code="required")
-        _check_runnable(self, info)
+        for name in self.sweep:
+            if any(name in each.params for each in (self, *self.per_cluster.values())):
+                raise FieldError(f"{name!r} is also in params.", "sweep", name)
+        longest = self.with_params(
+            {name: max(values, key=lambda v: len(v.encode())) for name, values in self.sweep.items()}
+        )
+        _check_runnable(longest, info)
         for cluster, overrides in self.per_cluster.items():
-            _check_runnable(overrides.over(self), info, "per_cluster", cluster)
+            _check_runnable(overrides.over(longest), info, "per_cluster", cluster)
         for index, name in enumerate(self.secrets):
             if any(name in each.env for each in (self, *self.per_cluster.values())):
                 raise FieldError(f"{name} is also in env.", "secrets", index)
@@ -210,4 +228,10 @@ class TaskSpec(JobFields):
             self.check_job(info)
         elif stray := sorted(self.model_fields_set & JobFields.model_fields.keys()):
             raise FieldError(f"In a task with `jobs`, {stray[0]!r} goes inside each job.", stray[0])
+        jobs: list[JobFields] = [*self.jobs] if self.jobs else [self]
+        if (count := sum(job.count for job in jobs)) > (limit := limits_of(info).jobs_per_task):
+            largest = max(range(len(jobs)), key=lambda index: jobs[index].count)
+            how_many = f"{count:,}" if count < 10**15 else "over 10¹⁵"
+            detail = f"A task is limited to {limit:,} jobs; with its sweeps, this one has {how_many}."
+            raise FieldError(detail, *(["jobs", str(largest)] if self.jobs else []), "sweep", code="limit_exceeded")
         return self

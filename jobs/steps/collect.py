@@ -15,12 +15,12 @@ from jcs_common.archives import BrokenArchive
 from jcs_common.errors import Invalid, Refusal, TooLarge
 from jcs_common.leases import lease_due, update_unlocked
 from jobs import nudges
-from jobs.models import Attempt, AttemptLog
+from jobs.models import Attempt, AttemptLog, JobInput
 from jobs.states import Phase, Reason
 from jobs.steps import batches
 from jobs.transitions import endings, progress
 from jobs.transitions.ledger import Ledger
-from storage import packages, transfers
+from storage import copies, packages, transfers
 from storage.packages import Content
 from storage.transfers import Folder
 
@@ -34,6 +34,7 @@ class _Collected:
     folder: Folder
     logs: list[AttemptLog]
     output: Content | Refusal | None
+    is_copy: bool = False  # The output has been kept on the cluster, as a copy of its package.
 
 
 def collect(cluster: Cluster) -> None:
@@ -63,11 +64,15 @@ def collect(cluster: Cluster) -> None:
 
 def _return(driver: Driver, attempts: Sequence[Attempt], folders: dict[str, Folder], token: UUID) -> None:
     collected = {}
+    # What a later job reads stays where it was made, so that the job can run there without a transfer.
+    read = set(JobInput.objects.filter(source__in=[each.job_id for each in attempts]).values_list("source", flat=True))
     for attempt in attempts:
         folder = folders[attempt.key]
         try:
             logs = [log for rank in range(attempt.ref.ranks) if (log := _fetch_log(driver, attempt, rank))]
-            collected[attempt] = _Collected(folder, logs, _fetch_output(driver, attempt, folder))
+            output = _fetch_output(driver, attempt, folder)
+            is_copy = isinstance(output, Content) and attempt.job_id in read and transfers.keep(driver, folder, output)
+            collected[attempt] = _Collected(folder, logs, output, is_copy)
         except Exception as error:
             batches.postpone([attempt], token, error)
     batches.record(list(collected), [Phase.RETURNING], token, lambda ledger, a: _publish(ledger, a, collected[a]))
@@ -127,6 +132,8 @@ def _publish(ledger: Ledger, attempt: Attempt, collected: _Collected) -> None:
         version = None
         if isinstance(output, Content):
             version = packages.add_version(job.task.project_id, job.output_name, output, job.task.user_id)
+            if collected.is_copy and attempt.cluster:
+                copies.record(attempt.cluster, version)
         progress.succeed(ledger, attempt, version)
         keep = False
     # Files that were written but not returned stay on the cluster for a while.

@@ -34,7 +34,6 @@ def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Lau
         output=workdir.output(key),
         checkpoint=checkpoint,
     )
-    time_limit = job.get_demand().time_limit or cluster.max_time_limit
     return Launch(
         key=key,
         command=program.command,
@@ -52,8 +51,8 @@ def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Lau
         nodes=len(attempt.shares),
         shares=_shares(attempt, cluster) if attempt.is_pinned else (),
         options=options,
-        time_limit=time_limit,
-        grace=recipe.grace_within(time_limit),
+        time_limit=attempt.time_limit,
+        grace=recipe.grace_within(attempt.time_limit),
     )
 
 

@@ -10,7 +10,7 @@ from clusters.errors import Busy, OutcomeUnknown, Rejected, Unavailable
 from clusters.models import Cluster, ClusterStatus
 from jcs_common.leases import lease_due
 from jobs import nudges
-from jobs.models import Attempt
+from jobs.models import Attempt, QueueStatus
 from jobs.states import Phase, Reason
 from jobs.steps import batches
 from jobs.steps.describing import describe_launch
@@ -26,7 +26,7 @@ def launch(cluster: Cluster) -> None:
     ready = Q(phase=Phase.SUBMITTING)
     if cluster.status == ClusterStatus.ONLINE:
         missing = Copy.objects.filter(attempts=OuterRef("pk")).exclude(state=CopyState.READY)
-        ready |= Q(~Exists(missing), phase=Phase.STAGING)
+        ready |= Q(~Exists(missing), ~Q(job__queue__status=QueueStatus.PAUSED), phase=Phase.STAGING)
     with lease_due(cluster.attempts.filter(ready), batches.BATCH) as lease:
         if not lease.ids:
             return

@@ -5,8 +5,8 @@ from django.db.models.functions import Now
 
 from clusters import health
 from clusters.models import ClusterStatus, Health
-from jobs import nudges
-from jobs.models import Attempt, Installation, Job
+from jobs import nudges, snapshots
+from jobs.models import Attempt, Installation, Job, QueueStatus, Sweep
 from jobs.states import JobState, Phase, Reason
 from jobs.steps import batches
 from jobs.steps.clean import close
@@ -15,8 +15,10 @@ from jobs.transitions.ledger import Ledger
 
 
 def job_loop() -> None:
-    if Job.objects.filter(state=JobState.QUEUED, due_at__lte=Now()).exists():
+    if Job.objects.filter(state=JobState.QUEUED, due_at__lte=Now()).exists() or snapshots.stalled_attempts().exists():
         nudges.PLACE.nudge()
+    if Sweep.objects.filter(due_at__lte=Now()).exists():
+        nudges.GATHER.nudge()
     clusters = {cluster.pk: cluster for cluster in health.contactable().only("machine", "health")}
     due = list(Attempt.objects.filter(due_at__lte=Now()).values_list("cluster", "phase").distinct())
     steps = {(step, cluster) for cluster, phase in due if cluster in clusters for step in nudges.STEPS_OF_PHASE[phase]}
@@ -26,6 +28,7 @@ def job_loop() -> None:
 
     if any(phase == Phase.STAGING for _, phase in due):
         stopped = ~Q(cluster__status=ClusterStatus.ONLINE) | Q(cluster__health=Health.UNREACHABLE)
+        stopped |= Q(job__queue__status=QueueStatus.PAUSED)
         batches.record(_some(stopped, Phase.STAGING), [Phase.STAGING], None, _withdraw)
     if any(cluster is None for cluster, _ in due):
         batches.record(_some(Q(cluster=None), Phase.CLEANING), [Phase.CLEANING], None, close)
@@ -37,9 +40,11 @@ def _some(condition: Q, phase: Phase) -> list[Attempt]:
 
 
 def _withdraw(ledger: Ledger, attempt: Attempt) -> None:
-    """Its cluster starts nothing now, so the job may as well look for another."""
+    """Its queue or its cluster starts nothing now, so it should hold no room."""
     status = attempt.cluster.status if attempt.cluster else ClusterStatus.OFFLINE
-    if status == ClusterStatus.ONLINE:
+    if attempt.job.queue.status == QueueStatus.PAUSED:
+        endings.withdraw(ledger, attempt, Reason.QUEUE_PAUSED, f"The queue {attempt.job.queue} is paused.")
+    elif status == ClusterStatus.ONLINE:
         endings.withdraw(ledger, attempt, Reason.CLUSTER_UNREACHABLE, f"{attempt.cluster_name} became unreachable.")
     else:
         endings.withdraw(ledger, attempt, Reason.NO_CLUSTER, f"{attempt.cluster_name} is {status}.")

@@ -1,3 +1,5 @@
+from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import timedelta
 
 from django.db import transaction
@@ -6,12 +8,14 @@ from clusters.health import explain
 from clusters.models import Cluster
 from jcs_common.definitions import lock_definitions
 from jobs import nudges, snapshots
-from jobs.models import Job
+from jobs.lines import queued_lines
+from jobs.models import Installation, Job, LineWait
 from jobs.placement.planner import plan
+from jobs.placement.strategies import Wait
 from jobs.states import JobState, Reason
 from jobs.steps.batches import BATCH, log_failure, together_or_singly
 from jobs.transitions import placing
-from jobs.transitions.ledger import changing, explain_wait
+from jobs.transitions.ledger import changing
 
 _RETRY_AFTER_ERROR = timedelta(seconds=30)
 
@@ -20,8 +24,9 @@ _RETRY_AFTER_ERROR = timedelta(seconds=30)
 def place() -> None:
     """One bounded pass. The lock makes its snapshot the only one that capacity is handed out from."""
     lock_definitions()
-    lines = snapshots.queued_lines(BATCH)
-    if not lines:
+    lines = queued_lines()
+    if not lines and not snapshots.stalled_attempts().exists():
+        LineWait.objects.all().delete()
         return
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     decided = plan(snapshots.current_snapshot(clusters.values()), lines, BATCH)
@@ -30,10 +35,20 @@ def place() -> None:
         lambda ids: placing.place({job: decided.placed[job] for job in ids}, clusters),
         _postpone,
     )
-    for shape, wait in decided.waits.items():
-        explain_wait(shape, wait.reason, wait.message)
+    if decided.moves:
+        placing.start_moves(decided.moves)
+    _store_waits(decided.waits)
+    Installation.objects.update(placement_memory=asdict(decided.memory))
     if len(decided.placed) == BATCH:
         nudges.PLACE.nudge()
+
+
+def _store_waits(waits: Mapping[str, Wait]) -> None:
+    stored = {row.shape: Wait(Reason(row.reason), row.message) for row in LineWait.objects.all()}
+    if outdated := [shape for shape, wait in stored.items() if waits.get(shape) != wait]:
+        LineWait.objects.filter(shape__in=outdated).delete()
+    fresh = (LineWait(shape, wait.reason, wait.message) for shape, wait in waits.items() if stored.get(shape) != wait)
+    LineWait.objects.bulk_create(fresh)
 
 
 def _postpone(job_id: int, error: Exception) -> None:

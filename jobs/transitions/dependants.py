@@ -1,37 +1,45 @@
 """Which jobs a job's end affects."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from jobs.models import Dependency, Job
+from jobs.models import Dependency, Job, Sweep
 from jobs.states import JobState
 
-# One query, however long the chain.
+# One query, however long the chain. A member of a sweep stands for all of it, so a sweep is followed only once.
 _DOOMED = """
-WITH RECURSIVE doomed(id) AS (
-    SELECT unnest(%(ids)s::bigint[])
+WITH RECURSIVE cause(job_id, sweep_id) AS (
+    SELECT CASE WHEN sweep_id IS NULL THEN id END, sweep_id FROM jobs_job WHERE id = ANY(%(ids)s)
     UNION
-    SELECT job.id FROM doomed
-    JOIN jobs_dependency dependency ON dependency.needs_id = doomed.id
+    SELECT CASE WHEN job.sweep_id IS NULL THEN job.id END, job.sweep_id FROM cause
+    JOIN jobs_dependency dependency ON dependency.needs_id = cause.job_id OR dependency.needs_sweep_id = cause.sweep_id
     JOIN jobs_job job ON job.id = dependency.job_id AND job.state IN ('held', 'waiting')
 )
-SELECT dependency.job_id, min(needed.name) FROM jobs_dependency dependency
-JOIN jobs_job needed ON needed.id = dependency.needs_id
+SELECT dependency.job_id, min(coalesce(needed.name, sweep.name)) FROM cause
+JOIN jobs_dependency dependency ON dependency.needs_id = cause.job_id OR dependency.needs_sweep_id = cause.sweep_id
 JOIN jobs_job job ON job.id = dependency.job_id AND job.state IN ('held', 'waiting')
-WHERE needed.id IN (SELECT id FROM doomed)
+LEFT JOIN jobs_job needed ON needed.id = dependency.needs_id
+LEFT JOIN jobs_sweep sweep ON sweep.id = dependency.needs_sweep_id
 GROUP BY dependency.job_id
 """
 
 
 def has_unmet_needs() -> Exists:
-    return Exists(Dependency.objects.filter(job=OuterRef("pk")).exclude(needs__state=JobState.SUCCEEDED))
+    is_met = Q(needs__state=JobState.SUCCEEDED) | Q(needs_sweep__is_complete=True)
+    return Exists(Dependency.objects.filter(job=OuterRef("pk")).exclude(is_met))
 
 
-def freed_by(succeeded: Collection[int]) -> QuerySet[Job]:
-    dependants = Dependency.objects.filter(needs__in=succeeded).values("job")
-    return Job.objects.filter(~has_unmet_needs(), pk__in=dependants, state=JobState.WAITING)
+def freed_by(jobs: Collection[int], sweeps: Collection[int] = ()) -> QuerySet[Job]:
+    dependants = Dependency.objects.filter(Q(needs__in=jobs) | Q(needs_sweep__in=sweeps)).values("job")
+    return Job.objects.filter(~has_unmet_needs(), pk__in=dependants, state=JobState.WAITING).defer("recipe", "demand")
+
+
+def finished_sweeps(ids: Iterable[int]) -> QuerySet[Sweep]:
+    """Those whose members have all succeeded, and that nothing has been done about."""
+    unfinished = Job.objects.filter(sweep=OuterRef("pk"), state__in=set(JobState) - {JobState.SUCCEEDED})
+    return Sweep.objects.filter(~Exists(unfinished), pk__in=ids, is_complete=False, due_at=None)
 
 
 def doomed_by(unsuccessful: Collection[int]) -> dict[int, str]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 
@@ -31,10 +32,14 @@ def withdraw(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> 
 def fail(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None:
     """End a current attempt badly, and retry its job or end that too. Its phase is the caller's to move."""
     job = attempt.job
-    was_cancelled = job.state == JobState.STOPPING
-    if was_cancelled and reason not in _OWN_RESULTS:
+    was_cancelled = job.state == JobState.STOPPING and job.reason != Reason.MOVING
+    if job.state == JobState.STOPPING and reason not in _OWN_RESULTS:
         ledger.note(attempt, is_current=False, outcome=Outcome.CANCELLED)
-        ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, attempt.message)
+        if was_cancelled:
+            ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, attempt.message)
+        else:
+            ledger.move_job(job, JobState.QUEUED, Reason.MOVING, attempt.message)
+            _set_demand(ledger, job, avoid=sorted({*job.get_demand().avoid, attempt.cluster_name}))
         return
 
     ledger.note(attempt, is_current=False, outcome=Outcome.FAILED, reason=reason, message=message)
@@ -68,8 +73,12 @@ def learn_from_attempts(ledger: Ledger, jobs: Sequence[Job], latest: Attempt | N
             history[past.job_id].append(retry.Past(past.cluster_name, past.reason, ran_for, past.left_checkpoint))
     for job in jobs:
         prefer, avoid = retry.next_place(history[job.pk])
-        demand = replace(job.get_demand(), prefer=prefer, avoid=avoid)
-        ledger.note(job, demand=demand.to_json(), shape=demand.shape(job.queue_id))
+        _set_demand(ledger, job, prefer=prefer, avoid=avoid)
+
+
+def _set_demand(ledger: Ledger, job: Job, **changes: Any) -> None:
+    demand = replace(job.get_demand(), **changes)
+    ledger.note(job, demand=demand.to_json(), shape=demand.shape(job.queue_id, job.task.user_id))
 
 
 def abandon(ledger: Ledger, attempt: Attempt, message: str) -> None:

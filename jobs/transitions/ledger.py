@@ -11,14 +11,12 @@ from typing import Any
 from uuid import UUID
 
 from django.db import models, transaction
-from django.db.models.functions import Now
 
 from events.models import Event, subject_of
 from jcs_common import database
-from jcs_common.leases import update_unlocked
 from jcs_common.nudges import Step
 from jobs import nudges
-from jobs.models import Attempt, Job, Task
+from jobs.models import Attempt, Job, Sweep, Task
 from jobs.states import (
     FINAL,
     FINAL_TASK_STATES,
@@ -33,6 +31,7 @@ from jobs.states import (
     task_state,
 )
 from jobs.transitions import dependants
+from storage.models import Version
 
 _BATCH = 1000
 # Steps that a move into a phase starts at once. Cleaning is left to the tick, which batches it.
@@ -89,12 +88,13 @@ class Ledger:
             attempt.job = self._own(attempt.job)
         return attempts
 
-    def add_task(self, task: Task, jobs: Sequence[Job]) -> None:
+    def add_task(self, task: Task, jobs: Sequence[Job], sweeps: Sequence[Sweep] = ()) -> None:
         """Store a new task, whose jobs are in their first state."""
         task.state, task.created_at = task_state({job.state for job in jobs}), self.now
         task.save(force_insert=True)
         self._tasks[task.pk] = task
         self._task_event(task, None)
+        Sweep.objects.bulk_create(sweeps, _BATCH)
         for job in jobs:
             job.task, job.created_at = task, self.now
             if job.state == JobState.QUEUED:
@@ -157,6 +157,12 @@ class Ledger:
             fields["message"] = database.storable(fields["message"])
         self._set(row, **fields)
 
+    def complete_sweep(self, sweep: Sweep, output: Version | None = None) -> None:
+        """Its members have succeeded and, if a job reads them, their outputs have been gathered."""
+        Sweep.objects.filter(pk=sweep.pk).update(is_complete=True, output=output, due_at=None, lease_token=None)
+        for job in self.jobs(dependants.freed_by([], [sweep.pk])):
+            self.move_job(job, JobState.QUEUED)
+
     def nudge(self, step: Step, attempt: Attempt | None = None) -> None:
         cluster = attempt.cluster if attempt else None
         self._nudges[step, cluster.pk if cluster else None] = cluster.machine if cluster else ""
@@ -187,10 +193,16 @@ class Ledger:
         self._dirty.clear()
 
     def _settle_dependants(self) -> None:
-        linked = [job for job in self._moved.values() if job.task.job_count > 1]
+        linked = [job for job in self._moved.values() if job.task.job_count > 1 or job.sweep_id]
         if succeeded := [job.pk for job in linked if job.state == JobState.SUCCEEDED]:
             for job in self.jobs(dependants.freed_by(succeeded)):
                 self.move_job(job, JobState.QUEUED)
+            for sweep in dependants.finished_sweeps({job.sweep_id for job in linked if job.sweep_id}):
+                if sweep.is_read:
+                    Sweep.objects.filter(pk=sweep.pk).update(due_at=self.now)
+                    self.nudge(nudges.GATHER)
+                else:
+                    self.complete_sweep(sweep)
         if unsuccessful := [job.pk for job in linked if job.state in UNSUCCESSFUL]:
             causes = dependants.doomed_by(unsuccessful)
             for job in self.jobs(Job.objects.filter(pk__in=causes)):
@@ -236,9 +248,3 @@ class Ledger:
                 data={"name": row.name, "state": row.state, **data},
             )
         )
-
-
-def explain_wait(shape: str, reason: str, message: str) -> None:
-    """Say why the due jobs of a shape stay queued. This is no move, so it needs no task's lock."""
-    waiting = Job.objects.filter(state=JobState.QUEUED, shape=shape, due_at__lte=Now())
-    update_unlocked(waiting.exclude(reason=reason, message=message), reason=reason, message=message)

@@ -9,8 +9,8 @@ from clusters.models import Cluster
 from jobs import nudges
 from jobs.models import Attempt, Installation, Job, JobInput
 from jobs.placement.snapshot import Grant
-from jobs.states import JobState
-from jobs.transitions.ledger import changing
+from jobs.states import JobState, Phase, Reason
+from jobs.transitions.ledger import changing, changing_attempts
 from storage import copies
 from storage.models import CopyState, Version
 
@@ -45,7 +45,9 @@ def _ids(inputs: Mapping[str, Version]) -> Collection[int]:
 
 def _inputs(cluster_of: Mapping[int, str]) -> defaultdict[int, dict[str, Version]]:
     inputs: defaultdict[int, dict[str, Version]] = defaultdict(dict)
-    rows = JobInput.objects.filter(job__in=cluster_of).select_related("version", "source__output")
+    rows = JobInput.objects.filter(job__in=cluster_of).select_related(
+        "version", "source__output", "source_sweep__output"
+    )
     # Those for all clusters sort first, so a cluster's own replace them.
     for row in rows.defer("source__recipe", "source__demand").order_by("cluster"):
         if row.cluster in ("", cluster_of[row.job_id]) and row.resolved:
@@ -70,6 +72,17 @@ def _attempt(
         is_pinned=is_pinned,
         site_types=grant.site_types,
         image=grant.image,
+        time_limit=job.get_demand().time_limit or clusters[grant.cluster].max_time_limit,
         ran_on=",".join(share.node for share in grant.shares) if is_pinned else "",
         inputs={name: version.digest for name, version in inputs.items()},
     )
+
+
+def start_moves(targets: Mapping[int, str]) -> None:
+    """Take these jobs, by id, out of their clusters' own queues. Each is queued again once that is confirmed."""
+    pending = Attempt.objects.filter(job__in=targets, is_current=True, phase=Phase.PENDING).select_related("job")
+    with changing_attempts(list(pending), [Phase.PENDING]) as (ledger, attempts):
+        for attempt in attempts:
+            message = f"It waited too long on {attempt.cluster_name}, and {targets[attempt.job_id]} has room."
+            ledger.advance(attempt, Phase.STOPPING, Reason.MOVING, message)
+            ledger.note(attempt, reason=Reason.MOVING, message=message)

@@ -3,24 +3,24 @@
 from django.db.models import QuerySet
 
 from jcs_common.errors import Conflict
-from jobs.models import Attempt, Job, Task
+from jobs.models import Attempt, Job, Sweep, Task
 from jobs.states import FINAL, UNPLACED, UNSUCCESSFUL, JobState, Phase, Reason
 from jobs.transitions import endings
-from jobs.transitions.dependants import has_unmet_needs
+from jobs.transitions.dependants import finished_sweeps, has_unmet_needs
 from jobs.transitions.ledger import Ledger, changing
 
 HELD_MESSAGE = "Held until the task is released."
 WAITING_MESSAGE = "Waiting for the jobs that it needs."
 
 
-def cancel(task: Task, actor: str, only: Job | None = None) -> None:
+def cancel(task: Task, actor: str, only: Job | Sweep | None = None) -> None:
     """A job whose command has already ended keeps its result."""
-    unfinished = (
-        (Job.objects.filter(pk=only.pk) if only else Job.objects.all()).filter(task=task).exclude(state__in=FINAL)
-    )
+    unfinished = Job.objects.filter(task=task).exclude(state__in=FINAL)
+    if only:
+        unfinished = unfinished.filter(sweep=only) if isinstance(only, Sweep) else unfinished.filter(pk=only.pk)
     message = f"Cancelled by {actor}."
     with changing([task.pk], actor) as ledger:
-        for job in ledger.jobs(unfinished.filter(state__in=UNPLACED)):
+        for job in ledger.jobs(unfinished.filter(state__in=UNPLACED).defer("recipe", "demand")):
             ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, message)
         for attempt in ledger.attempts(Attempt.objects.filter(job__in=unfinished, is_current=True)):
             if attempt.phase == Phase.STAGING:
@@ -29,6 +29,9 @@ def cancel(task: Task, actor: str, only: Job | None = None) -> None:
             elif attempt.phase not in (Phase.STOPPING, Phase.RETURNING):
                 ledger.advance(attempt, Phase.STOPPING, Reason.CANCELLED, message)
                 ledger.note(attempt, reason=Reason.CANCELLED, message=message)
+            elif attempt.job.reason == Reason.MOVING:
+                for row in (attempt, attempt.job):
+                    ledger.note(row, reason=Reason.CANCELLED, message=message)
 
 
 def release(task: Task, actor: str) -> None:
@@ -42,13 +45,16 @@ def retry(task: Task, actor: str) -> None:
     with changing([task.pk], actor) as ledger:
         if task.jobs.filter(state=JobState.HELD).exists():
             raise Conflict(f"The task {task.name!r} is held. Release it first.", code="nothing_to_retry")
-        if stopping := task.jobs.filter(state=JobState.STOPPING).first():
+        if stopping := task.jobs.filter(state=JobState.STOPPING, reason=Reason.CANCELLED).first():
             raise Conflict(f"The job {stopping.name!r} is still stopping. Retry once it has.", code="still_stopping")
         jobs = _with_blocked(ledger, task.jobs.filter(state__in=UNSUCCESSFUL))
         if not jobs:
             raise Conflict(f"No job of {task.name!r} has failed or been cancelled.", code="nothing_to_retry")
         for job, is_blocked in jobs:
             ledger.move_job(job, *first_state(is_blocked), by_retry=True, retries_used=0, faults_used=0)
+        # One whose outputs could not be gathered gets another try too.
+        for sweep in finished_sweeps(task.sweeps.values_list("pk", flat=True)):
+            Sweep.objects.filter(pk=sweep.pk).update(due_at=ledger.now)
         endings.learn_from_attempts(ledger, [job for job, _ in jobs if job.attempt_count])
 
 

@@ -12,7 +12,7 @@ from clusters import health
 from clusters.models import Cluster, Health
 from jobs.models import Attempt
 from jobs.states import FINAL, Phase
-from jobs.steps import clean, collect, launch, loop, place, poll, stage, sync
+from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync
 from storage.models import Copy
 from tests.support.waiting import eventually
 
@@ -101,6 +101,7 @@ class Scheduler:
         loop.job_loop()
         for each in health.contactable().exclude(health=Health.HEALTHY):
             sync.sync(each)
+        gather.gather()
         place.place()
         for step in (stage.stage, launch.launch, poll.poll, collect.collect, clean.clean):
             for each in health.contactable():

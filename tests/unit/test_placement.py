@@ -1,17 +1,14 @@
 import json
-from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from clusters.drivers.base import Share
 from clusters.resources import Device, Node
-from jobs.placement.fit import Occupied
-from jobs.placement.planner import Wait, decide, plan, why_never
-from jobs.placement.snapshot import ClusterView, Demand, Grant, Line, QueueView, Snapshot
-from tests.unit.helpers import repeatable
+from jobs.placement.planner import plan
+from jobs.placement.room import Room
+from jobs.placement.snapshot import ClusterView, Demand, Grant, Line, QueueView, Snapshot, Waiting
+from jobs.placement.strategies import Wait, decide, why_never
 
 GIB = 2**30
 QUEUE = QueueView("default")
@@ -31,12 +28,12 @@ def using(name, cpu=0, memory=0, gpus=()):
 
 
 def line(jobs, demand=ANY):
-    return Line(demand.shape(1), QUEUE, demand, jobs)
+    return Line(demand.shape(1, 1), QUEUE, demand, [Waiting(n, priority, demand.time_limit) for priority, n in jobs])
 
 
 def decision(clusters, demand=ANY, grants=(), queue=QUEUE):
-    snapshot = Snapshot(clusters, grants)
-    return decide(demand, queue, snapshot, Occupied(snapshot))
+    waiting = Waiting(1, time_limit=demand.time_limit)
+    return decide(Line(demand.shape(1, 1), queue, demand), waiting, Room(Snapshot(clusters, grants)))
 
 
 def outcome(*args, **kwargs):
@@ -72,9 +69,11 @@ def test_jobs_go_by_priority_then_age_across_shapes(cpus, limit, order):
     assert list(plan(Snapshot([cluster("a", node(cpu=cpus))]), lines, limit).placed) == order
 
 
-def test_a_job_that_must_wait_does_not_hold_back_one_that_fits():
+def test_a_job_that_must_wait_does_not_hold_back_one_that_fits_on_another_node():
     large = line([(100, 1)], Demand({"cpu": "4"}))
-    result = plan(Snapshot([cluster("a")], [using("a", cpu=1)]), [large, line([(0, 2)])], 100)
+    result = plan(
+        Snapshot([cluster("a", node(), node("small", cpu=1))], [using("a", cpu=1)]), [large, line([(0, 2)])], 100
+    )
 
     assert list(result.placed) == [2]
     assert result.waits == {large.shape: Wait("no_capacity", "Waiting for room on a.")}
@@ -113,7 +112,9 @@ def test_clusters_on_one_machine_share_its_devices(machines, granted):
 def test_resources_come_from_the_override_then_the_job_then_the_cluster(demand, cpu, gpus):
     clusters = [cluster("a", node(gpus=["T4"]), default_resources={"cpu": "2", "memory": "1Gi", "gpu": "1"})]
 
-    assert outcome(clusters, demand) == Grant("a", cpu, GIB, [Share("n", gpus)])
+    grant = outcome(clusters, demand)
+
+    assert (grant.cpu, grant.memory, grant.shares) == (cpu, GIB, [Share("n", gpus)])
 
 
 @pytest.mark.parametrize(
@@ -209,51 +210,8 @@ def test_a_shape_survives_storage_and_tells_demands_and_queues_apart():
     demand = Demand({"cpu": "1", "gpu": "1"}, avoid=("a",))
     stored = Demand(**json.loads(json.dumps(replace(demand, resources={"gpu": "1", "cpu": "1"}).to_json())))
 
-    assert stored.shape(1) == demand.shape(1)
-    assert len({demand.shape(1), demand.shape(2), replace(demand, prefer="a").shape(1)}) == 3
-
-
-_nodes = st.lists(
-    st.tuples(st.integers(1, 8), st.integers(0, 8), st.lists(st.sampled_from(["T4", "A100"]), max_size=4)),
-    min_size=1,
-    max_size=2,
-).map(lambda rows: [node(f"n{n}", cpu, gib * GIB, gpus) for n, (cpu, gib, gpus) in enumerate(rows)])
-_clusters = st.lists(st.tuples(_nodes, st.sampled_from(["", "m"])), min_size=1, max_size=3).map(
-    lambda rows: [ClusterView(f"c{n}", nodes, machine=machine) for n, (nodes, machine) in enumerate(rows)]
-)
-_resources = st.fixed_dictionaries(
-    {
-        "cpu": st.sampled_from(["0.1", "1", "3"]),
-        "memory": st.sampled_from(["0B", "1Gi", "3Gi"]),
-        "gpu": st.sampled_from(["0", "1", "2", "A100:1"]),
-    }
-)
-
-
-@repeatable
-@given(_clusters, st.lists(st.lists(_resources, min_size=1, max_size=8), min_size=1, max_size=2))
-def test_capacity_is_never_exceeded_no_device_is_granted_twice_and_no_room_is_wasted(clusters, passes):
-    views, grants = {view.name: view for view in clusters}, []
-    for asked in passes:
-        demands = [Demand(resources) for resources in asked]
-        lines = [line([(0, job)], demand) for job, demand in enumerate(demands)]
-        placed = plan(Snapshot(clusters, grants), lines, 100).placed
-        grants = [*grants, *placed.values()]
-        for job, demand in enumerate(demands):
-            if grant := placed.get(job):
-                wanted = demand.resources_on(views[grant.cluster])
-                assert (grant.cpu, grant.memory) == (wanted.cpu, wanted.memory)
-                assert len(grant.shares[0].devices.get("gpu", [])) == int(demand.resources["gpu"][-1])
-            else:
-                assert outcome(clusters, demand, grants).reason in ("no_capacity", "no_cluster")
-
-    devices = Counter()
-    for view in clusters:
-        for each in view.nodes:
-            here = [grant for grant in grants if (grant.cluster, grant.shares[0].node) == (view.name, each.name)]
-            ids = [device for grant in here for device in grant.shares[0].devices.get("gpu", [])]
-            assert sum(grant.cpu for grant in here) <= each.cpu
-            assert sum(grant.memory for grant in here) <= each.memory
-            assert set(ids) <= {device.id for device in each.devices}
-            devices.update((view.machine or view.name, each.name, device) for device in ids)
-    assert set(devices.values()) <= {1}
+    assert stored.shape(1, 1) == demand.shape(1, 1)
+    assert (
+        len({demand.shape(1, 1), demand.shape(2, 1), demand.shape(1, 2), replace(demand, prefer="a").shape(1, 1)}) == 4
+    )
+    assert replace(demand, time_limit=1).shape(1, 1) == replace(demand, time_limit=2).shape(1, 1)

@@ -7,8 +7,8 @@ import pytest
 from clusters.drivers.base import Abilities, Share
 from clusters.inventory import as_declared
 from clusters.resources import Node, devices_of
-from jobs.placement.planner import Wait, why_never
 from jobs.placement.snapshot import Demand, Grant, Snapshot
+from jobs.placement.strategies import Wait, why_never
 from tests.unit.test_placement import QUEUE, cluster, node, outcome
 
 
@@ -53,7 +53,7 @@ def test_a_jobs_pool_decides_which_nodes_count():
 
 
 def test_other_peoples_jobs_count_as_load_but_do_not_keep_ours_out_of_the_sites_queue():
-    busy = cluster("busy", replace(node(), used={"cpu": 4000}))
+    busy = cluster("busy", replace(node(), used={"cpu": 4000}), others={"cpu": 4000})
 
     assert outcome([busy, cluster("quiet")]).cluster == "quiet"
     assert outcome([busy]).cluster == "busy"

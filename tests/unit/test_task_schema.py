@@ -62,21 +62,6 @@ def test_an_unknown_key_is_refused_with_its_place_and_the_nearest(text, attr, ne
 
 
 @pytest.mark.parametrize(
-    ("field", "attr"),
-    [
-        ("sweep: {lr: [1]}", "sweep"),
-        ("strategy: Balanced", "strategy"),
-        ("strategy: data_locality", "strategy"),
-    ],
-)
-@pytest.mark.parametrize(("form", "prefix"), [("{command: a, %s}", ""), ("jobs: [{command: a, %s}]", "jobs.0.")])
-def test_a_feature_that_is_not_built_is_refused_not_ignored(form, prefix, field, attr):
-    problem = problem_of(task_of, form % field)
-
-    assert (problem.code, problem.attr) == ("not_supported", prefix + attr)
-
-
-@pytest.mark.parametrize(
     ("line", "attr", "words"),
     [
         ("name: a/b", "name", "cannot contain"),

@@ -30,8 +30,11 @@ def _populated(api, scheduler, tmp_path):
     scheduler.run_task(
         **dict.fromkeys(["name", "description", "project", "queue"], MARKUP),
         labels={MARKUP: MARKUP},
-        jobs=[first | {"clusters": MARKUP}, {"command": "false", "after": MARKUP}],
+        jobs=[first | {"clusters": MARKUP}, {"command": "false", "after": MARKUP, "sweep": {"a": [MARKUP]}}],
     )
+    api.apply({"kind": "Queue", "name": MARKUP, "status": "paused"})
+    api.start("true", queue=MARKUP)
+    scheduler.tick()
     Group.objects.create(name=MARKUP)
 
 

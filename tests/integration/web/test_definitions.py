@@ -90,7 +90,6 @@ def test_one_refused_definition_stores_none(api, tmp_path):
 def test_definitions_that_are_not_built_are_refused(api):
     cases = [
         *(({"kind": kind, "name": "new"}, "kind") for kind in ("Service", "Webhook")),
-        *(({"kind": "Queue", "name": "new", key: 1}, key) for key in ("quota", "user_quota", "weight")),
         ({"kind": "Store", "name": "new", "url": "s3://bucket/prefix"}, "url"),
     ]
     check_refusals(api, "apply/", [(body, "not_supported", attr, "not supported") for body, attr in cases])

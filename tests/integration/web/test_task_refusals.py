@@ -74,18 +74,6 @@ def test_malformed_tasks_are_refused(api):
     check_refusals(api, "tasks/", cases)
 
 
-def test_features_that_are_not_built_are_refused(api):
-    unbuilt = [
-        ({"sweep": {"lr": [1, 2]}}, "sweep"),
-        ({"strategy": "balanced"}, "strategy"),
-        ({"strategy": "data_locality"}, "strategy"),
-    ]
-
-    alone = [(task(**fields), "not_supported", attr, "not supported") for fields, attr in unbuilt]
-    listed = [({"jobs": [body]}, code, f"jobs.0.{attr}", words) for body, code, attr, words in alone]
-    check_refusals(api, "tasks/", alone + listed)
-
-
 def test_a_job_that_could_never_fit_is_refused_at_the_field_to_blame(api, scheduler):
     scheduler.add_cluster("local", capacity={"cpu": 8, "memory": "1Gi", "gpu": "V100:1"}, max_time_limit="1h")
     scheduler.add_cluster("other", max_time_limit="1h", default_resources={"cpu": 9})

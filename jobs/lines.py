@@ -1,0 +1,103 @@
+"""Reads queued jobs for placement, only as far as it looks, so that a pass's cost does not follow the backlog."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from django.db import connection
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models.functions import Coalesce
+
+from jobs.models import Attempt, Job, JobInput, Queue
+from jobs.placement.snapshot import Input, Line, Waiting
+from jobs.placement.turns import LOOK_AHEAD
+from jobs.states import Phase
+from storage.models import Copy, CopyState, Version
+
+_FIRST_PAGE = 3
+Row = tuple[int, int, int | None]  # Id, priority and time limit.
+
+_HEADS = """
+SELECT id, priority, (demand ->> 'time_limit')::int AS time_limit FROM jobs_job
+WHERE state = 'queued' AND shape = {shape} AND due_at <= statement_timestamp()
+ORDER BY priority DESC, id LIMIT %s
+"""
+# Skips through the index from one shape to the next.
+_HEADS_OF_ALL_LINES = f"""
+WITH RECURSIVE shapes(shape) AS (
+    SELECT min(shape) FROM jobs_job WHERE state = 'queued'
+    UNION ALL
+    SELECT (SELECT min(shape) FROM jobs_job WHERE state = 'queued' AND shape > shapes.shape)
+    FROM shapes WHERE shape IS NOT NULL
+)
+SELECT shapes.shape, head.* FROM shapes, LATERAL ({_HEADS.format(shape="shapes.shape")}) head
+"""
+
+
+def queued_lines() -> list[Line]:
+    heads: defaultdict[str, list[Row]] = defaultdict(list)
+    with connection.cursor() as cursor:
+        cursor.execute(_HEADS_OF_ALL_LINES, [_FIRST_PAGE])
+        for shape, *row in cursor.fetchall():
+            heads[shape].append(tuple(row))
+    if not heads:
+        return []
+    lines = _lines(Job.objects.filter(pk__in=[rows[0][0] for rows in heads.values()]))
+    with_data = [row[0] for _, line in lines if line.demand.moves_data for row in heads[line.shape]]
+    inputs = _inputs(with_data)
+    return [
+        Line(line.shape, line.queue, line.demand, _jobs(line, heads[line.shape], inputs), line.user)
+        for _, line in lines
+    ]
+
+
+def as_waiting(jobs: QuerySet[Job]) -> dict[int, tuple[Line, Waiting]]:
+    """These very jobs, whatever their state, by id."""
+    lines = _lines(jobs)
+    inputs = _inputs([job.pk for job, line in lines if line.demand.moves_data])
+    return {
+        job.pk: (line, Waiting(job.pk, job.priority, line.demand.time_limit, inputs[job.pk])) for job, line in lines
+    }
+
+
+def presence(versions: Collection[Version]) -> defaultdict[int, frozenset[str]]:
+    """By version: the clusters that have it, or are getting it for an attempt that still waits."""
+    found: defaultdict[int, frozenset[str]] = defaultdict(frozenset)
+    is_coming = Exists(Attempt.objects.filter(copies=OuterRef("pk"), phase=Phase.STAGING))
+    rows = Copy.objects.filter(
+        Q(state=CopyState.READY) | is_coming, version__in=versions, workdir=F("cluster__workdir")
+    )
+    for version_id, cluster in rows.values_list("version", "cluster__name"):
+        found[version_id] |= {cluster}
+    return found
+
+
+def _lines(jobs: QuerySet[Job]) -> list[tuple[Job, Line]]:
+    queues = {queue.pk: queue.view() for queue in Queue.objects.all()}
+    rows = jobs.only("shape", "demand", "queue", "priority").annotate(user=F("task__user__username")).order_by("pk")
+    return [(job, Line(job.shape, queues[job.queue_id], job.get_demand(), (), job.user)) for job in rows]
+
+
+def _jobs(line: Line, first: Sequence[Row], inputs: defaultdict[int, list[Input]]) -> Iterator[Waiting]:
+    yield from (Waiting(*row, inputs[row[0]]) for row in first)
+    if len(first) < _FIRST_PAGE:
+        return
+    with connection.cursor() as cursor:
+        cursor.execute(_HEADS.format(shape="%s"), [line.shape, LOOK_AHEAD])
+        # Not by offset: a job may have been cancelled since the first page.
+        rest = [row for row in cursor.fetchall() if row not in first]
+    inputs = _inputs([row[0] for row in rest] if line.demand.moves_data else [])
+    yield from (Waiting(job_id, priority, limit, inputs[job_id]) for job_id, priority, limit in rest)
+
+
+def _inputs(job_ids: Collection[int]) -> defaultdict[int, list[Input]]:
+    inputs: defaultdict[int, list[Input]] = defaultdict(list)
+    if not job_ids:
+        return inputs
+    resolved = Coalesce("version", "source__output", "source_sweep__output")
+    rows = list(JobInput.objects.filter(job__in=job_ids).values_list("job", "name", "cluster", resolved))
+    versions = Version.objects.select_related("package").in_bulk({row[-1] for row in rows} - {None})
+    present = presence(list(versions.values()))
+    for job_id, name, cluster, version_id in rows:
+        if version := versions.get(version_id):
+            inputs[job_id].append(Input(name, str(version), version.size, present[version_id], cluster))
+    return inputs

@@ -1,0 +1,90 @@
+"""Who uses how much: quotas, and dominant-resource shares."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from math import log
+
+from jcs_common.quantities import describe_size, format_cpu
+from jobs.placement.snapshot import Grant, Line, Owner, Snapshot
+
+HALF_LIFE = 6 * 3600
+
+
+class Usage:
+    """Of current attempts, summed over clusters, for each queue and for each user in it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._amounts: defaultdict[Owner, Counter[str]] = defaultdict(Counter)
+        self._awaited: set[tuple[Owner, str]] = set()
+        in_use: Counter[str] = Counter()
+        for grant in snapshot.grants:
+            in_use.update(grant.amounts)
+        capacity = sum((cluster.total for cluster in snapshot.clusters), Counter[str]())
+        # A cluster may hide its size.
+        self._total = capacity | in_use
+        self._one_job = self._dominant(in_use) / len(snapshot.grants) if snapshot.grants else 1e-9
+        self.history = _history(snapshot)
+
+    def add(self, grant: Grant, sign: int = 1) -> None:
+        for owner in (grant.owner, Owner(grant.owner.queue)) if grant.owner else ():
+            self._amounts[owner].update({name: sign * amount for name, amount in grant.amounts.items()})
+
+    def obstacle(self, line: Line, wanted: Mapping[str, int], *, wait_for_it: bool = False) -> str:
+        """The quota in the way, if one is. With `wait_for_it`, later jobs are kept from taking what that frees."""
+        queue, found = line.queue, ""
+        for owner, quota in ((Owner(queue.name), queue.quota), (line.owner, queue.user_quota)):
+            for name, limit in quota.items():
+                used, needed = self._amounts[owner][name], wanted.get(name, 0)
+                if not needed or (used + needed <= limit and (owner, name) not in self._awaited):
+                    continue
+                whose = f"{owner.user}'s quota in {queue.name}" if owner.user else f"the quota of {queue.name}"
+                if needed > limit:
+                    return f"{whose} is {_amount(name, limit)}, and the job needs {_amount(name, needed)}"
+                if used + needed <= limit:
+                    found = found or f"what is left of {whose} is kept for an earlier job"
+                    continue
+                if wait_for_it:
+                    self._awaited.add((owner, name))
+                figures = f"{_amount(name, used)} in use, and the job needs {_amount(name, needed)}"
+                found = found or f"{whose} is {_amount(name, limit)}, with {figures}"
+        return found
+
+    def standings(self, weights: Mapping[Owner, float]) -> dict[Owner, float]:
+        """From 0 to 1: how far ahead of the others each is, in past use for its weight."""
+        past = {owner: self.history.get(_key(owner), 0) / weight for owner, weight in weights.items()}
+        ranks = {value: rank for rank, value in enumerate(sorted(set(past.values())))}
+        return {owner: ranks[value] / max(len(ranks) - 1, 1) for owner, value in past.items()}
+
+    def claim(self, owner: Owner, weight: float, standing: float) -> float:
+        """The lowest goes next. Jobs are whole, so shares cannot be exact: past use decides who gets the odd one."""
+        return round((self._dominant(self._amounts[owner]) + standing * self._one_job) / weight, 12)
+
+    def shares(self, queues: Collection[str]) -> dict[str, float]:
+        return {
+            _key(owner): share
+            for owner, amounts in self._amounts.items()
+            if (not owner.user or owner.queue in queues) and (share := self._dominant(amounts))
+        }
+
+    def _dominant(self, amounts: Mapping[str, int]) -> float:
+        return max((amount / (self._total[name] or amount) for name, amount in amounts.items() if amount), default=0)
+
+
+def _history(snapshot: Snapshot) -> dict[str, float]:
+    memory = snapshot.memory
+    elapsed = max(snapshot.now - memory.at, 0)
+    kept = 0.5 ** (elapsed / HALF_LIFE)
+    history = {key: value * kept for key, value in memory.history.items()}
+    for key, share in memory.shares.items():
+        history[key] = history.get(key, 0) + share * (1 - kept) * HALF_LIFE / log(2)
+    return {key: value for key, value in history.items() if value > 1e-6}
+
+
+def _key(owner: Owner) -> str:
+    return f"{owner.queue}/{owner.user}"
+
+
+def _amount(name: str, amount: int) -> str:
+    if name == "memory":
+        return f"{describe_size(amount)} of memory"
+    return f"{format_cpu(amount) if name == 'cpu' else amount} {name}"

@@ -1,0 +1,53 @@
+"""Keeping room for a job that is blocked, so that smaller ones cannot starve it."""
+
+from collections.abc import Iterable
+from math import inf
+
+from clusters.resources import Node
+from jobs.placement import nodes as on_nodes
+from jobs.placement.fit import Prospect
+from jobs.placement.room import Reservation, Room, Tenant, without
+
+
+def reserve(job: int, prospects: Iterable[Prospect], room: Room) -> Reservation | None:
+    """On whichever cluster it could start first, among those that keep no room for an earlier job."""
+    plans = [
+        (*plan, prospect)
+        for prospect in prospects
+        if prospect.cluster.name not in room.reservations and (plan := _earliest(prospect, room))
+    ]
+    if not plans:
+        return None
+    (starts_at, _), nodes, prospect = min(plans, key=lambda plan: (plan[0], plan[2].cluster.name))
+    spare = {node.name: _spare(prospect, node, starts_at, room) for node in nodes}
+    room.reserve(prospect.cluster.name, reservation := Reservation(job, starts_at, spare))
+    return reservation
+
+
+def _earliest(prospect: Prospect, room: Room) -> tuple[tuple[float, int], list[Node]] | None:
+    """When enough nodes will have room and how many jobs must end first; and those nodes."""
+    waits = {node.name: _wait(prospect, node, room) for node in prospect.nodes if not node.elastic}
+    real = [node for node in prospect.nodes if node.name in waits]
+    nodes = on_nodes.choose(prospect.wanted, prospect.count, real, lambda node: (waits[node.name], node.name))
+    if not nodes:
+        return None
+    return (max(waits[node.name][0] for node in nodes), sum(waits[node.name][1] for node in nodes)), nodes
+
+
+def _wait(prospect: Prospect, node: Node, room: Room) -> tuple[float, int]:
+    tenants = sorted(room.tenants[prospect.cluster.name, node.name], key=lambda tenant: tenant.ends_at)
+    gone = next(n for n in range(len(tenants) + 1) if on_nodes.fits(prospect.wanted, without(node, tenants[n:])))
+    return tenants[gone - 1].ends_at if gone else room.now, gone
+
+
+def _spare(prospect: Prospect, node: Node, starts_at: float, room: Room) -> Node:
+    """What will be free then, less what the job needs. If then is unknown, only what is free now counts."""
+    tenants, wanted = room.tenants[prospect.cluster.name, node.name], prospect.wanted
+    then = without(node, (tenant for tenant in tenants if starts_at == inf or tenant.ends_at > starts_at))
+    free_now = room.free(prospect.cluster, node).devices
+    devices = {}
+    for kind, asked in wanted.accelerators.items():
+        # The job takes devices that are busy now, which leaves the most for others meanwhile.
+        busy_first = sorted(on_nodes.matching(wanted, kind, then), key=lambda device: device in free_now)
+        devices[kind] = [device.id for device in busy_first[: asked.count]]
+    return without(then, [Tenant(inf, wanted.cpu, wanted.memory, devices)])

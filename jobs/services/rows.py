@@ -1,0 +1,107 @@
+"""A checked task as rows, with its sweeps expanded. Each table takes a few statements, however many jobs there are."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from django.conf import settings
+
+from accounts.models import Project
+from clusters.models import Cluster
+from jcs_common.errors import Invalid
+from jcs_common.limits import MIB
+from jcs_common.names import with_suffix
+from jobs.models import Dependency, Job, JobInput, Queue, Sweep, Task
+from jobs.placement.snapshot import Demand
+from jobs.spec.graph import NamedJob
+from jobs.spec.recipe import Recipe
+from jobs.spec.schema import TaskSpec
+from jobs.transitions.ledger import changing
+from jobs.transitions.requests import first_state
+from storage.models import Store, Version
+
+_BATCH = 1000
+MAX_EXPANDED_SIZE = 256 * MIB
+_ROW_SIZE = 250
+
+
+@dataclass
+class CheckedTask:
+    spec: TaskSpec
+    project: Project
+    queue: Queue
+    clusters: dict[str, Cluster]
+    jobs: list[NamedJob]
+    demands: dict[str, Demand] = field(default_factory=dict)  # By job name.
+    versions: dict[str, Version] = field(default_factory=dict)  # By reference, as written.
+    stores: dict[str | None, Store] = field(default_factory=dict)
+
+
+def check_size(checked: CheckedTask) -> None:
+    """Every member stores its own command, variables and inputs, so a small file could ask for a great deal."""
+    total = 0
+    for job in (job for job in checked.jobs if job.fields.sweep):
+        longest = {name: max(values, key=len) for name, values in job.fields.sweep.items()}
+        stored = [Recipe.of(job.fields.with_params(longest)).to_json(), checked.demands[job.name].to_json()]
+        total += job.fields.count * (len(json.dumps(stored)) + _ROW_SIZE * (len(job.needs) + len(list(job.inputs()))))
+        if total > MAX_EXPANDED_SIZE:
+            detail = (
+                "With its sweeps expanded, the task is larger than the limit of 256 MiB. Put long text in a package."
+            )
+            raise Invalid(detail, code="limit_exceeded", attr=f"{job.prefix}sweep")
+
+
+def insert_task(task: Task, checked: CheckedTask, actor: str) -> None:
+    sweeps = {
+        job.name: Sweep(task=task, name=job.name, size=job.fields.count, is_read=job.feeds_another)
+        for job in checked.jobs
+        if job.fields.sweep
+    }
+    members = {job.name: list(_job_rows(job, task, checked, sweeps.get(job.name))) for job in checked.jobs}
+    single = {name: rows[0] for name, rows in members.items() if name not in sweeps}
+    with changing([], actor) as ledger:
+        ledger.add_task(task, [row for rows in members.values() for row in rows], list(sweeps.values()))
+        edges = [
+            Dependency(job=row, needs=single.get(name), needs_sweep=sweeps.get(name))
+            for job in checked.jobs
+            for name in job.needs
+            for row in members[job.name]
+        ]
+        Dependency.objects.bulk_create(edges, _BATCH)
+        inputs = [
+            JobInput(
+                job=row,
+                name=source.name,
+                cluster=source.cluster,
+                version=checked.versions.get(source.package),
+                source=single.get(source.job),
+                source_sweep=sweeps.get(source.job),
+            )
+            for job in checked.jobs
+            for source in job.inputs()
+            for row in members[job.name]
+        ]
+        JobInput.objects.bulk_create(inputs, _BATCH)
+
+
+def _job_rows(job: NamedJob, task: Task, checked: CheckedTask, sweep: Sweep | None) -> Iterator[Job]:
+    demand, longest = checked.demands[job.name], settings.JCS_LIMITS.name_length
+    state, reason, message = first_state(bool(job.needs), checked.spec.hold)
+    stem = task.name if len(checked.jobs) == 1 else f"{task.name}-{job.name}"
+    output = job.fields.output or with_suffix(stem, "-output", longest)
+    alike = {
+        "sweep": sweep,
+        "queue": checked.queue,
+        "priority": checked.spec.priority.rank,
+        "demand": demand.to_json(),
+        "shape": demand.shape(checked.queue.pk, task.user_id),
+        "store": checked.stores[job.fields.store],
+        "output_required": bool(job.fields.output) or job.feeds_another,
+        "state": state,
+        "reason": reason,
+        "message": message,
+    }
+    for ending, params in job.members():
+        recipe = Recipe.of(job.fields.with_params(params)).to_json()
+        output_name = with_suffix(output, ending, longest)
+        yield Job(name=job.name + ending, params=params, recipe=recipe, output_name=output_name, **alike)

@@ -1,0 +1,166 @@
+"""Random clusters, queues and jobs, run to the end through the planner."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from benchmarks.simulation import BATCH, Job, Simulation
+from clusters.resources import Accelerators, Node, devices_of
+from jobs.placement.planner import plan
+from jobs.placement.snapshot import ClusterView, Demand, QueueView, Snapshot
+from jobs.placement.strategies import why_never
+
+GIB = 1 << 30
+
+
+def world(seed):
+    chance = random.Random(seed)
+
+    def some(names):
+        return chance.choice([None, None, chance.sample(names, chance.randint(1, len(names)))])
+
+    def new_node(name):
+        devices = devices_of("gpu", chance.choice([0, 2, 4, 8]), chance.choice(["A100", "T4"]))
+        return Node(name, chance.choice([4, 16]) * 1000, chance.choice([8, 64]) * GIB, devices)
+
+    clusters = [
+        ClusterView(
+            f"c{number}",
+            [new_node(f"n{n}") for n in range(chance.randint(1, 3))],
+            max_time_limit=chance.choice([None, None, 300]),
+        )
+        for number in range(chance.randint(1, 4))
+    ]
+    names = [cluster.name for cluster in clusters]
+    queues = [
+        QueueView(
+            f"q{number}",
+            (allowed := some(names)) and frozenset(allowed),
+            quota=chance.choice([{}, {"gpu": 8}, {"cpu": 12_000, "gpu": 4}]),
+            user_quota=chance.choice([{}, {"gpu": 4}, {"memory": 32 * GIB}]),
+            weight=chance.choice([1, 2, 5]),
+        )
+        for number in range(3)
+    ]
+    jobs = []
+    for number in range(80):
+        seconds = chance.randint(1, 300)
+        resources = {
+            "cpu": chance.choice(["0.5", "2", "8"]),
+            "memory": chance.choice(["0B", "4Gi", "32Gi"]),
+            "gpu": chance.choice(["0", "1", "1", "2", "4", "8", "A100:1", "A100,T4:2"]),
+        }
+        demand = Demand(
+            resources,
+            clusters=some(names),
+            time_limit=chance.choice([None, seconds, 2 * seconds]),
+            strategy=chance.choice(["balanced", "least_load", "data_locality"]),
+            nodes=chance.choice([1, 1, 1, 2]),
+        )
+        owner = chance.choice(queues), chance.choice(["ada", "bob"]), chance.choice([0, 0, 100])
+        dataset = chance.choice([None, ("x", GIB), ("y", 9 * GIB)])
+        jobs.append(Job(number, demand, seconds, *owner, chance.choice([0, chance.randint(0, 2000)]), dataset))
+    return Simulation(clusters, jobs)
+
+
+def check_capacity(simulation):
+    used, devices = Counter(), Counter()
+    for job_id, grant in simulation.running.items():
+        for share in grant.shares:
+            used.update(
+                {(grant.cluster, share.node, "cpu"): grant.cpu, (grant.cluster, share.node, "memory"): grant.memory}
+            )
+            devices.update((grant.cluster, share.node, each) for each in share.devices.get("gpu", []))
+        assert len({share.node for share in grant.shares}) == simulation.jobs[job_id].demand.nodes
+    for cluster in simulation.clusters:
+        for node in cluster.nodes:
+            assert used[cluster.name, node.name, "cpu"] <= node.cpu
+            assert used[cluster.name, node.name, "memory"] <= node.memory
+    assert set(devices.values()) <= {1}
+
+
+def check_quotas(simulation):
+    used = Counter()
+    for job_id, grant in simulation.running.items():
+        job = simulation.jobs[job_id]
+        for scope, quota in ((None, job.queue.quota), (job.user, job.queue.user_quota)):
+            for name, limit in quota.items():
+                used[job.queue.name, scope, name] += needs(job, simulation.clusters[0])[name]
+                assert used[job.queue.name, scope, name] <= limit, grant
+
+
+def check_grant(job, clusters):
+    (cluster,) = (each for each in clusters if each.name == job.grant.cluster)
+    assert cluster.name in (job.demand.clusters or [cluster.name])
+    assert cluster.name in (job.queue.clusters or [cluster.name])
+    assert (job.demand.time_limit or 0) <= (cluster.max_time_limit or 10**9)
+    asked = Accelerators.parse(job.demand.resources["gpu"])
+    for share in job.grant.shares:
+        types = {each.id: each.type for node in cluster.nodes if node.name == share.node for each in node.devices}
+        assert [asked.accepts(types[each]) for each in share.devices.get("gpu", [])] == [True] * asked.count
+
+
+def needs(job, cluster):
+    return Counter(
+        {name: amount * job.demand.nodes for name, amount in job.demand.resources_on(cluster).amounts().items()}
+    )
+
+
+def can_ever_start(job, clusters):
+    quotas = [*job.queue.quota.items(), *job.queue.user_quota.items()]
+    is_within_quota = all(needs(job, clusters[0])[name] <= limit for name, limit in quotas)
+    return is_within_quota and not why_never(job.demand, job.queue, Snapshot(clusters))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_limit_is_exceeded_and_every_job_that_can_fit_starts_among_its_candidates(seed):
+    simulation = world(seed)
+
+    for decided in simulation.passes():
+        check_capacity(simulation)
+        check_quotas(simulation)
+        for job_id in decided.placed:
+            check_grant(simulation.jobs[job_id], simulation.clusters)
+
+    started = {job.id for job in simulation.jobs.values() if job.grant}
+    assert started == {job.id for job in simulation.jobs.values() if can_ever_start(job, simulation.clusters)}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_same_snapshot_gives_the_same_plan_in_whatever_order_its_lines_come(seed):
+    simulation = world(seed)
+
+    def twice(snapshot, lines, limit):
+        decided = plan(snapshot, lines, limit)
+        snapshot, lines = simulation.snapshot()
+        assert plan(snapshot, lines[::-1], BATCH) == decided
+        return decided
+
+    simulation.policy = twice
+
+    assert any(job.grant for job in simulation.run().jobs.values())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_backfill_never_delays_the_first_blocked_job(seed):
+    chance = random.Random(seed)
+    clusters = [
+        ClusterView(name, [Node(f"n{n}", 64_000, GIB, devices_of("gpu", 8)) for n in range(2)]) for name in "ab"
+    ]
+
+    def job(number, gpus, arrives_at):
+        seconds = chance.randint(10, 500)
+        return Job(number, Demand({"gpu": str(gpus)}, time_limit=seconds), seconds, arrives_at=arrives_at)
+
+    sizes = (
+        [(number, 3, 0) for number in range(8)] + [(8, 8, 1)] + [(n, chance.randint(1, 4), n) for n in range(9, 150)]
+    )
+    jobs = [job(*each) for each in sizes]
+    alone = [Job(each.id, each.demand, each.duration, arrives_at=each.arrives_at) for each in jobs[:9]]
+
+    Simulation(clusters, jobs).run()
+    Simulation(clusters, alone).run()
+
+    assert jobs[8].started_at == alone[8].started_at > 1
+    assert any(each.started_at < jobs[8].started_at for each in jobs[9:])
