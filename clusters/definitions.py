@@ -42,16 +42,15 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
     def write(self, row: Cluster, spec: ClusterSpec) -> None:
         before = self.describe(row) if row.pk else {}
         driver = drivers()[spec.driver]
+        old_place = driver.place(row.options)
         _copy_fields(row, spec, driver)
         _settle_place(row, spec, driver, was=before.get("driver"))
         _check(row, driver)
 
         after = self.describe(row)
         changed = {name for name, value in after.items() if before.get(name) != value}
-        moved = [*(changed & _PLACE)]
-        moved += [
-            f"options.{n}" for n in driver.place_options if before.get("options", {}).get(n) != row.options.get(n)
-        ]
+        place = driver.place(row.options)
+        moved = [*(changed & _PLACE), *(name for name in place if place[name] != old_place[name])]
         if row.pk and moved:
             self.check_unused(row, f"change its {min(moved)}")
             row.unreachable_since, row.orphans = None, []

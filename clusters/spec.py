@@ -1,5 +1,6 @@
 """A cluster, as operators write it."""
 
+import posixpath
 import shlex
 from typing import Annotated, Any
 
@@ -78,7 +79,12 @@ class ClusterSpec(DefinitionSpec):
     @field_validator("shell")
     @classmethod
     def _splits(cls, shell: str) -> str:
-        return shlex.join(shlex.split(shell))
+        words = shlex.split(shell.replace("\xa0", " "))
+        if words and posixpath.basename(words[0]) in ("csh", "tcsh", "fish"):
+            raise ValueError(
+                "It must read POSIX scripts, as bash, dash and zsh do. A command can still start any shell."
+            )
+        return shlex.join(words)
 
     @field_validator("setup")
     @classmethod

@@ -16,7 +16,23 @@ from jobs.transitions import requests
 class QueueAdmin(DefinitionAdmin):
     kind = QueueDefinition()
     example = "name: research\nstatus: open\nclusters: [local]\n"
-    list_display = ["name", "status", "allowed_clusters", "allowed_projects", "quota", "user_quota", "weight"]
+    list_display = [
+        "name",
+        "status",
+        "allowed_clusters",
+        "allowed_projects",
+        "queue_quota",
+        "each_users_quota",
+        "weight",
+    ]
+
+    @admin.display(description="quota")
+    def queue_quota(self, queue: Queue) -> str | None:
+        return _limits(queue.quota)
+
+    @admin.display(description="user quota")
+    def each_users_quota(self, queue: Queue) -> str | None:
+        return _limits(queue.user_quota)
 
     @admin.display(description="clusters")
     def allowed_clusters(self, queue: Queue) -> str:
@@ -25,6 +41,10 @@ class QueueAdmin(DefinitionAdmin):
     @admin.display(description="projects")
     def allowed_projects(self, queue: Queue) -> str:
         return _allowed(queue.projects)
+
+
+def _limits(quota: dict[str, str]) -> str | None:
+    return ", ".join(f"{amount} {name}" for name, amount in quota.items()) or None
 
 
 def _allowed(names: list[str] | None) -> str:

@@ -65,7 +65,7 @@ def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
         grants,
         now.timestamp(),
         memory,
-        [jobs[each] for each in memory.holders if each in jobs and each not in stalled],
+        [jobs[each] for each in memory.holders if each in jobs and each not in of_job],
         [
             Stalled(*jobs[each], of_job[each], phase == Phase.STOPPING)
             for each, phase in stalled.items()

@@ -163,6 +163,11 @@ class Driver(ABC):
         """Raise `Invalid` if the cluster's fields disagree. Pure."""
 
     @classmethod
+    def place(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """By field: what cannot change while the cluster has unfinished jobs, or JCS would lose sight of them."""
+        return {f"options.{name}": options.get(name) for name in cls.place_options}
+
+    @classmethod
     def default_workdir(cls, config: ClusterConfig) -> str:
         return ""
 

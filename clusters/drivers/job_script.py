@@ -70,7 +70,10 @@ def _command(launch: Launch, variables: Iterable[str]) -> list[str]:
     arguments = [f'${{{name}+"{name}=${name}"}}' for name in names]
     arguments += ['"JCS_SECRETS_FILE=$jcs_secrets"'] if launch.secrets else []
     command = quote("\n".join([*_setup(launch.setup), text]))
-    return [_blame(Cause.EXITED), f"exec {quote(launch.bootstrap)} {command} {' '.join(arguments)}"]
+    script = quote(launch.bootstrap)
+    missing = quote(f"jcs: the cluster's bootstrap script {launch.bootstrap} is missing, or cannot be run")
+    check = f"[ -x \"$(command -v {script})\" ] || {{ printf '%s\\n' {missing} >&2; exit 127; }}"
+    return [check, _blame(Cause.EXITED), f"exec {script} {command} {' '.join(arguments)}"]
 
 
 def _script(*lines: str) -> str:

@@ -1,6 +1,7 @@
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic import Field
 
@@ -38,6 +39,10 @@ class SshDriver(DetachedDriver):
         for host in config.options.get("addresses", {}):
             if host not in config.options.get("hosts", []):
                 raise Invalid(f"{host!r} is not in options.hosts.", attr=f"options.addresses.{host}")
+
+    @classmethod
+    def place(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"options.hosts to or from a single host": bool(options.get("hosts"))}
 
     @property
     def hosts(self) -> Sequence[str]:

@@ -1,7 +1,7 @@
 """One bounded pass over the queue."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from clusters.resources import DEVICE_VARIABLES
@@ -67,8 +67,7 @@ class _Pass:
         self._passed_over = {job: since for job, since in passed_over.items() if snapshot.now - since < 7 * 86400}
 
     def run(self, lines: Sequence[Line]) -> Plan:
-        for stalled in self._snapshot.stalled:
-            self._look_elsewhere(stalled)
+        self._look_elsewhere(each for each in self._snapshot.stalled if each.is_leaving)
         cursors = self._cursors = [Cursor(line, {job.id for _, job in self._snapshot.holders}) for line in lines]
         for line, job in self._snapshot.holders:
             # A job of higher priority in its queue is the first blocked one now.
@@ -77,6 +76,7 @@ class _Pass:
                 cursors.append(Cursor(Line(line.shape, line.queue, line.demand, [job], line.user), ()))
             else:
                 self._serve(line, job, decide(line, job, self._room), is_holder=True)
+        self._look_elsewhere(each for each in self._snapshot.stalled if not each.is_leaving)
         for cursor in Turns(cursors, self._room.usage):
             if len(self._plan.placed) >= self._limit:
                 self._waiting_queues.add(cursor.line.queue.name)
@@ -128,21 +128,19 @@ class _Pass:
         _keep_room(line, job, decision, room, is_holder=is_holder)
         self._holders += [job.id] if is_holder else []
 
-    def _look_elsewhere(self, stalled: Stalled) -> None:
-        """The room that it moves for stays its own until it is back in the queue, where it goes first."""
+    def _look_elsewhere(self, jobs: Iterable[Stalled]) -> None:
+        """The room that one moves for stays its own until it is back in the queue, where it goes first."""
         room = self._room
-        room.usage.add(stalled.grant, -1)
-        decision = decide(stalled.line, stalled.job, room)
-        grant = decision.outcome
-        if not (decision.starts_now and isinstance(grant, Grant) and grant.cluster != stalled.grant.cluster):
+        for stalled in jobs:
+            room.usage.add(stalled.grant, -1)
+            decision = decide(stalled.line, stalled.job, room)
             room.usage.add(stalled.grant)
-            return
-        room.place(stalled.job, grant)
-        # Until the cancel is confirmed, the quota is held by the attempt that it has.
-        room.usage.add(grant, -1)
-        room.usage.add(stalled.grant)
-        if not stalled.is_leaving:
-            self._plan.moves[stalled.job.id] = grant.cluster
+            grant = decision.outcome
+            if decision.starts_now and isinstance(grant, Grant) and grant.cluster != stalled.grant.cluster:
+                # Until the cancel is confirmed, its quota is held by the attempt that it has.
+                room.place(stalled.job, replace(grant, owner=None))
+                if not stalled.is_leaving:
+                    self._plan.moves[stalled.job.id] = grant.cluster
 
     def _memory(self) -> Memory:
         """A reservation is remembered once another job has felt it. Until then, fair share alone decides."""

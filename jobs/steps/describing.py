@@ -59,6 +59,9 @@ def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Lau
 def _resources(attempt: Attempt, cluster: Cluster) -> Resources:
     # On nodes that JCS cannot see, a type is still in the job's own words.
     site_names = {ours.casefold(): site for ours, site in cluster.accelerator_names.items()}
+    site_names |= {
+        d["site_type"].casefold(): d["site_type"] for node in cluster.inventory or [] for d in node["devices"]
+    }
     accelerators = {
         kind: Accelerators(len(ids), tuple(site_names.get(t.casefold(), t) for t in attempt.site_types.get(kind, ())))
         for kind, ids in attempt.shares[0]["devices"].items()

@@ -154,3 +154,13 @@ def test_a_secret_is_set_from_standard_input_used_and_never_listed(system):
 def test_the_client_does_not_guess_whether_a_number_is_a_task_or_a_job(system):
     with pytest.raises(BadInput, match="could be a task or a job"):
         system.client.logs(1)
+
+
+def test_a_sweep_is_followed_as_counts_listed_by_member_and_cancelled_by_name(system):
+    done = system.jcs("run", "--wait", "--name", "swept", "--sweep", "lr=0.1,1e-4", "--", "echo")
+
+    assert done.stderr.splitlines()[-1] == "swept/main: 2 succeeded"
+    assert "lr=1e-4" in system.jcs("show", "swept/main").stdout.splitlines()[2]
+    assert system.jcs("logs", "swept/main.1").stdout == "--lr=1e-4\n"
+    system.jcs("run", "--hold", "--name", "unswept", "--sweep", "lr=1,2,3", "--", "echo")
+    assert system.jcs("cancel", "unswept/main").stdout == "unswept: 3 cancelled\n"

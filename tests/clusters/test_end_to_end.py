@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
@@ -152,6 +153,36 @@ def test_a_job_chooses_its_partition_and_one_that_could_never_start_there_moves(
 
     assert (outcomes(moved), moved["cluster"]) == (["rejected", "succeeded"], elsewhere)
     assert "PartitionTimeLimit" in moved["attempts"][0]["message"]
+
+
+def test_a_type_that_slurm_reports_is_asked_for_as_it_is(system, hpc):
+    system.client.update_cluster(hpc, accelerator_names={"A100": "NVIDIA-A100-SXM4-80GB"})
+
+    task = system.client.run("echo $CUDA_VISIBLE_DEVICES", clusters=[hpc], resources={"gpu": "A100:2"})
+
+    assert system.client.logs(finish(system, task)) == "0,1\n"
+
+
+def test_on_a_full_shared_cluster_few_jobs_wait_and_they_move_when_there_is_room_elsewhere(
+    system, hpc, slurm, add, new_puppet
+):
+    slurm.run("sbatch", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=sleep 600")
+    system.client.update_cluster(hpc, max_pending=2, move_after="2s")
+    eventually(lambda: all(node["used"] for node in system.client.check_cluster(hpc)["nodes"]))
+    spare, blocker, member = add("local", capacity={"cpu": 1}), new_puppet(), new_puppet()
+    system.reach(system.client.run(blocker.command(), clusters=[spare]), "running")
+    member.let_go()
+
+    task = system.client.run(member.command(then="true"), sweep={"n": [1, 2, 3, 4]}, clusters=[hpc, spare])
+
+    first, *_, last = task["jobs"]
+    eventually(lambda: "2 of our jobs waiting" in system.jcs("why", f"{task['id']}/{last['name']}").stdout)
+    eventually(lambda: re.search(r"chosen .* Slurm as job \d+: \w+", system.jcs("why", f"{task['id']}/main.0").stdout))
+    assert system.client.task(task)["counts"] == {"pending": 2, "queued": 2}
+    blocker.let_go()
+    assert system.client.wait(task, 150)["counts"] == {"succeeded": 4}
+    assert (outcomes(system.client.job(first)), member.starts) == (["moving", "succeeded"], 4)
+    eventually(lambda: len(slurm.run("squeue", "--noheader").splitlines()) == 1)
 
 
 def test_a_retry_restarts_every_rank_and_each_keeps_its_log(system, hpc):

@@ -1,7 +1,8 @@
-from clusters.drivers.base import Status
+from clusters.drivers.base import Observation, Status
 from clusters.drivers.local import LocalDriver
 from jobs.models import Attempt
-from jobs.steps import place
+from jobs.steps import launch, place
+from jobs.transitions.placing import start_moves
 from tests.integration.harness import cluster
 from tests.support.waiting import eventually
 
@@ -108,3 +109,17 @@ def test_a_retry_is_refused_while_a_job_is_still_stopping(scheduler, api, puppet
     api.post(f"tasks/{task['id']}/cancel/")
 
     assert api.post(f"tasks/{task['id']}/retry/", status=409)["errors"][0]["code"] == "still_stopping"
+
+
+def test_a_cancel_wins_over_a_move_to_another_cluster(scheduler, api, puppet, monkeypatch):
+    job = api.start(puppet.command())
+    # A local cluster has no queue of its own to wait in.
+    monkeypatch.setattr(LocalDriver, "submit", lambda _, launches: {launches[0].key: Observation(Status.QUEUED)})
+    place.place()
+    launch.launch(cluster())
+    start_moves({job["id"]: "elsewhere"})
+    assert (api.job(job)["state"], api.job(job)["reason"]) == ("stopping", "moving")
+
+    cancel(api, job)
+
+    assert (scheduler.finish(job)["message"], puppet.starts) == ("Cancelled by admin.", 0)

@@ -1,6 +1,9 @@
 """Flavours, images, and the fields of clusters that are not reached."""
 
+from clusters.models import Cluster
+from clusters.resources import Node
 from jobs.models import Attempt
+from jobs.steps import place
 from tests.integration.web.helpers import check_refusals
 
 SLURM = {"kind": "Cluster", "name": "hpc", "driver": "slurm", "status": "offline", "workdir": "/work"}
@@ -77,6 +80,7 @@ def test_fields_that_disagree_with_the_driver_are_refused(api):
         (local | {"options": {"container_runtime": "Pyxis"}}, "invalid", "options.container_runtime", "Slurm"),
         (local | {"node_groups": [{"resources": {}, "max_nodes": 1}]}, "invalid", "node_groups", "Nothing adds"),
         (local | {"bootstrap": "/boot.sh"}, "invalid", "bootstrap", "{script: PATH}"),
+        (local | {"shell": "/bin/tcsh -l"}, "invalid", "shell", "POSIX"),
         (ssh, "required", "ssh.host", "options.hosts"),
         (ssh | {"ssh": {"host": "-oProxyCommand=x"}}, "invalid", "ssh.host", "is not a host"),
         (ssh | {"ssh": {"host": "a", "key": "k", "key_file": "/k"}}, "invalid", "ssh.key", "not both"),
@@ -93,3 +97,22 @@ def test_fields_that_disagree_with_the_driver_are_refused(api):
 
 def test_a_cluster_may_be_named_with_a_joined_emoji(scheduler):
     assert scheduler.add_cluster("👨\u200d🎨").health == "healthy"
+
+
+def test_a_missing_bootstrap_script_is_not_blamed_on_the_command(scheduler, api):
+    scheduler.add_cluster("local", bootstrap={"script": "/no/such/script"})
+
+    job = scheduler.run("true")
+
+    assert "before the command ran" in job["message"]
+    assert "bootstrap script /no/such/script is missing" in api.log(job)
+
+
+def test_a_pool_cannot_become_a_single_host_under_its_jobs(api):
+    pool = SLURM | {"driver": "ssh", "ssh": {"host": "a"}, "options": {"hosts": ["a", "b"]}}
+    api.apply(pool)
+    Cluster.objects.filter(name="hpc").update(status="online", inventory=[Node("b", 1000, 1).to_json()])
+    api.start("true", clusters="hpc")
+    place.place()
+
+    assert api.post("apply/", [pool | {"options": {}}], status=409)["errors"][0]["code"] == "in_use"

@@ -107,3 +107,12 @@ def test_a_stalled_job_moves_within_its_quota_and_the_room_is_kept_until_it_has(
 @pytest.mark.parametrize(("fields", "busy"), [({}, 4), ({"clusters": ["hpc"]}, 0), ({"prefer": "hpc"}, 0)])
 def test_a_stalled_job_keeps_its_place_unless_it_can_start_elsewhere(fields, busy):
     assert plan(stalled_on_hpc(line("balanced", **fields), using("a", cpu=busy)), [], 100).moves == {}
+
+
+def test_a_job_that_has_left_its_cluster_gets_the_room_before_the_next_stalled_one():
+    jobs = line("balanced")
+    snapshot = replace(stalled_on_hpc(jobs, using("a", cpu=3)), holders=[(jobs, Waiting(7))])
+
+    result = plan(snapshot, [], 100)
+
+    assert (result.placed[7].cluster, result.moves) == ("a", {})

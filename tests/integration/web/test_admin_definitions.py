@@ -55,7 +55,7 @@ def test_a_bad_definition_is_shown_on_the_form_with_what_was_typed(browser):
             (add, "name: [new", "Not valid YAML or JSON"),
             (add, "just words", "Expected a mapping"),
             (add, "name: default", "already exists"),
-            (add, "name: new\nquota: {gpu: 1}", "not supported"),
+            (add, "name: new\nquota: {gpu: many}", "not a number of accelerators"),
             (change, "name: default\nclusters: [locl]", "Did you mean 'local'? (line 2)"),
             (change, "name: other", "A name cannot be changed."),
             (change, "name: default\n<b>: 1", "Unknown key '<b>'"),

@@ -92,7 +92,7 @@ def test_definitions_are_shown_in_plain_words(scheduler, browser):
     scheduler.api.apply({"kind": "Queue", "name": "narrow", "clusters": ["big", "local"], "projects": []})
 
     assert "2.5 cpu, 4 GiB, 2 A100 gpu" in text_of(browser.get(f"/admin/clusters/cluster/{cluster.pk}/change/"))
-    assert "narrow Open big, local none default Open all all" in text_of(browser.get("/admin/jobs/queue/"))
+    assert "narrow Open big, local none - - 1.0 default Open all all" in text_of(browser.get("/admin/jobs/queue/"))
 
 
 def test_staff_who_are_not_operators_can_only_look(api, browser):

@@ -28,7 +28,7 @@ def test_a_new_task_lists_its_jobs_and_reads_back_the_same(api):
     assert [pick(job, "name", "state") for job in task["jobs"]] == [["train", "queued"], ["score", "waiting"]]
     assert {type(each["id"]) for each in (task, *task["jobs"])} == {int}
     assert api.get(f"tasks/{task['id']}/") == task
-    summary = {key: value for key, value in task.items() if key != "jobs"}
+    summary = {key: value for key, value in task.items() if key not in ("jobs", "sweeps")}
     assert api.get("tasks/") == {"next": None, "previous": None, "results": [summary]}
 
 

@@ -24,8 +24,8 @@ def test_a_dry_run_says_where_each_job_would_go_and_what_would_be_copied(api, sc
     code, data = {"package": "code:1", "size": 3}, {"package": "data:1", "size": 5}
     assert [(each["cluster"], each["copies"], each["reason"]) for each in planned] == [
         ("local", [code], None),
-        ("other", [data, code], None),
         ("local", [], None),
+        ("other", [data, code], None),
         ("other", [], None),
         (None, [], "no_capacity"),
     ]
