@@ -4,6 +4,7 @@ import logging
 from datetime import timedelta
 
 from django.conf import settings
+from django.db.models import Q
 
 from clusters import connections, health
 from clusters.drivers.base import Driver, Status
@@ -14,7 +15,7 @@ from jcs_common.quantities import format_duration
 from jobs import nudges
 from jobs.models import Attempt, Installation
 from jobs.spec.schema import OnClusterLoss
-from jobs.states import Phase
+from jobs.states import LIVE, Phase, Reason
 from jobs.steps import batches
 from jobs.transitions import endings
 
@@ -48,14 +49,17 @@ def _reschedule_from(cluster: Cluster) -> None:
     grace = settings.JCS_CLUSTER_LOSS_SECONDS
     cutoff = database.now() - timedelta(seconds=grace)
     phases = [Phase.SUBMITTING, Phase.PENDING, Phase.RUNNING]
-    movable = cluster.attempts.filter(phase__in=phases, job__recipe__on_cluster_loss=OnClusterLoss.RESCHEDULE)
+    is_moving = Q(phase=Phase.STOPPING, reason=Reason.MOVING, is_current=True)
+    movable = cluster.attempts.filter(
+        Q(phase__in=phases) | is_moving, job__recipe__on_cluster_loss=OnClusterLoss.RESCHEDULE
+    )
     if cluster.unreachable_since and cluster.unreachable_since <= cutoff:
         lost, what = list(movable.select_related("job")), str(cluster)
     else:
         silent, down = movable.filter(silent_since__lte=cutoff).select_related("job"), cluster.config().down
         lost, what = [each for each in silent if down.intersection(each.ref.nodes)], f"Its host on {cluster}"
     message = f"{what} has been unreachable for over {format_duration(grace)}."
-    batches.record(lost, phases, None, lambda ledger, each: endings.abandon(ledger, each, message))
+    batches.record(lost, LIVE, None, lambda ledger, each: endings.abandon(ledger, each, message))
 
 
 def _sweep_orphans(cluster: Cluster, driver: Driver) -> None:

@@ -83,7 +83,10 @@ def _set_demand(ledger: Ledger, job: Job, **changes: Any) -> None:
 
 def abandon(ledger: Ledger, attempt: Attempt, message: str) -> None:
     """Let the job run elsewhere. The attempt keeps its capacity until its cluster confirms that it has stopped."""
-    ledger.move_attempt(attempt, Phase.STOPPING)
+    if attempt.phase != Phase.STOPPING:
+        ledger.move_attempt(attempt, Phase.STOPPING)
+    elif not (attempt.is_current and attempt.reason == Reason.MOVING):
+        return  # It was cancelled, or left behind, meanwhile.
     fail(ledger, attempt, Reason.CLUSTER_UNREACHABLE, message)
 
 
