@@ -1,12 +1,13 @@
 """Reads queued jobs for placement, only as far as it looks, so that a pass's cost does not follow the backlog."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from django.db import connection
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
+from clusters.resources import Resources
 from jobs.models import Attempt, Job, JobInput, Queue
 from jobs.placement.snapshot import Input, Line, Waiting
 from jobs.placement.turns import LOOK_AHEAD
@@ -15,6 +16,7 @@ from storage.models import Copy, CopyState, Version
 
 _FIRST_PAGE = 3
 Row = tuple[int, int, int | None]  # Id, priority and time limit.
+OnUnreadable = Callable[[int, Exception], None]  # Takes the job's id.
 
 _HEADS = """
 SELECT id, priority, (demand ->> 'time_limit')::int AS time_limit FROM jobs_job
@@ -33,7 +35,7 @@ SELECT shapes.shape, head.* FROM shapes, LATERAL ({_HEADS.format(shape="shapes.s
 """
 
 
-def queued_lines() -> list[Line]:
+def queued_lines(on_unreadable: OnUnreadable | None = None) -> list[Line]:
     heads: defaultdict[str, list[Row]] = defaultdict(list)
     with connection.cursor() as cursor:
         cursor.execute(_HEADS_OF_ALL_LINES, [_FIRST_PAGE])
@@ -41,7 +43,7 @@ def queued_lines() -> list[Line]:
             heads[shape].append(tuple(row))
     if not heads:
         return []
-    lines = _lines(Job.objects.filter(pk__in=[rows[0][0] for rows in heads.values()]))
+    lines = _lines(Job.objects.filter(pk__in=[rows[0][0] for rows in heads.values()]), on_unreadable)
     with_data = [row[0] for _, line in lines if line.demand.moves_data for row in heads[line.shape]]
     inputs = _inputs(with_data)
     return [
@@ -51,7 +53,7 @@ def queued_lines() -> list[Line]:
 
 
 def as_waiting(jobs: QuerySet[Job]) -> dict[int, tuple[Line, Waiting]]:
-    """These very jobs, whatever their state, by id."""
+    """These very jobs, whatever their state, by id. One whose demand cannot be read is left out."""
     lines = _lines(jobs)
     inputs = _inputs([job.pk for job, line in lines if line.demand.moves_data])
     return {
@@ -71,10 +73,21 @@ def presence(versions: Collection[Version]) -> defaultdict[int, frozenset[str]]:
     return found
 
 
-def _lines(jobs: QuerySet[Job]) -> list[tuple[Job, Line]]:
-    queues = {queue.pk: queue.view() for queue in Queue.objects.all()}
+def _lines(jobs: QuerySet[Job], on_unreadable: OnUnreadable | None = None) -> list[tuple[Job, Line]]:
     rows = jobs.only("shape", "demand", "queue", "priority").annotate(user=F("task__user__username")).order_by("pk")
-    return [(job, Line(job.shape, queues[job.queue_id], job.get_demand(), (), job.user)) for job in rows]
+    found = list(rows)  # Before the queues, so that none of theirs is missing.
+    queues = {queue.pk: queue.view() for queue in Queue.objects.all()}
+    lines: list[tuple[Job, Line]] = []
+    for job in found:
+        try:
+            demand = job.get_demand()
+            for resources in (demand.resources, *demand.per_cluster.values()):
+                Resources.parse(resources)
+            lines.append((job, Line(job.shape, queues[job.queue_id], demand, (), job.user)))
+        except Exception as error:  # Another version of JCS stored it, say. It must not fail the pass.
+            if on_unreadable:
+                on_unreadable(job.pk, error)
+    return lines
 
 
 def _jobs(line: Line, first: Sequence[Row], inputs: defaultdict[int, list[Input]]) -> Iterator[Waiting]:

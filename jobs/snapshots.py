@@ -1,5 +1,6 @@
 """Reads the database into what placement decides on."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
@@ -8,6 +9,7 @@ from typing import Any
 
 from django.db.models import DurationField, ExpressionWrapper, F, Q, QuerySet
 from django.db.models.functions import Now
+from pydantic import TypeAdapter, ValidationError
 
 from clusters import occupancy
 from clusters.drivers.base import Share
@@ -18,13 +20,24 @@ from jobs.models import Attempt, Installation, Job, Queue
 from jobs.placement.snapshot import ClusterView, Grant, Memory, Owner, Progress, Snapshot, Stalled
 from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER, JobState, Phase, Reason
 
+logger = logging.getLogger(__name__)
+
+_MEMORY = TypeAdapter(Memory)
 _STALLED_AT_ONCE = 200
 _PROGRESS = {Phase.STAGING: Progress.STARTING, Phase.SUBMITTING: Progress.STARTING, Phase.PENDING: Progress.PENDING}
 
 
 def empty_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
     images = list(Image.objects.all())
-    return Snapshot(sorted((_view(cluster, images) for cluster in clusters), key=lambda view: view.name))
+    return Snapshot(sorted((_view_or_blank(cluster, images) for cluster in clusters), key=lambda view: view.name))
+
+
+def _view_or_blank(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
+    try:
+        return _view(cluster, images)
+    except Exception as error:  # A site's own driver may raise anything.
+        logger.warning("Leaving %s out of placement: %r", cluster, error)
+        return ClusterView(cluster.name, None, "left out, for a fault that the server's log names")
 
 
 def _view(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
@@ -53,11 +66,18 @@ def stalled_attempts() -> QuerySet[Attempt]:
     return Attempt.objects.filter(is_heard, too_long | Q(phase=Phase.STOPPING, reason=Reason.MOVING), is_current=True)
 
 
+def stored_memory() -> Memory:
+    try:
+        return _MEMORY.validate_python(Installation.get().placement_memory)
+    except ValidationError:
+        return Memory()
+
+
 def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
     now = database.now()
     stalled = dict(stalled_attempts().order_by("pk").values_list("job", "phase")[:_STALLED_AT_ONCE])
     grants, of_job = _grants(now, stalled.keys())
-    memory = Memory(**Installation.get().placement_memory)
+    memory = stored_memory()
     wanted = Q(pk__in=memory.holders, state=JobState.QUEUED, due_at__lte=now) | Q(pk__in=stalled)
     jobs = as_waiting(Job.objects.filter(wanted)) if stalled or memory.holders else {}
     return Snapshot(
@@ -69,7 +89,7 @@ def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
         [
             Stalled(*jobs[each], of_job[each], phase == Phase.STOPPING)
             for each, phase in stalled.items()
-            if each in of_job
+            if each in of_job and each in jobs
         ],
     )
 

@@ -31,23 +31,20 @@ class Usage:
 
     def obstacle(self, line: Line, wanted: Mapping[str, int], *, wait_for_it: bool = False) -> str:
         """The quota in the way, if one is. With `wait_for_it`, later jobs are kept from taking what that frees."""
-        queue, found = line.queue, ""
-        for owner, quota in ((Owner(queue.name), queue.quota), (line.owner, queue.user_quota)):
+        for owner, quota in _quotas(line):
+            found = ""
             for name, limit in quota.items():
                 used, needed = self._amounts[owner][name], wanted.get(name, 0)
-                if not needed or (used + needed <= limit and (owner, name) not in self._awaited):
-                    continue
-                whose = f"{owner.user}'s quota in {queue.name}" if owner.user else f"the quota of {queue.name}"
-                if needed > limit:
-                    return f"{whose} is {_amount(name, limit)}, and the job needs {_amount(name, needed)}"
-                if used + needed <= limit:
-                    found = found or f"what is left of {whose} is kept for an earlier job"
-                    continue
-                if wait_for_it:
-                    self._awaited.add((owner, name))
-                figures = f"{_amount(name, used)} in use, and the job needs {_amount(name, needed)}"
-                found = found or f"{whose} is {_amount(name, limit)}, with {figures}"
-        return found
+                if needed and used + needed > limit:
+                    if wait_for_it:
+                        self._awaited.add((owner, name))
+                    figures = f"{_amount(name, used)} in use, and the job needs {_amount(name, needed)}"
+                    found = found or f"{_whose(owner)} is {_amount(name, limit)}, with {figures}"
+                elif needed and (owner, name) in self._awaited:
+                    found = found or f"what is left of {_whose(owner)} is kept for an earlier job"
+            if found:
+                return found
+        return ""
 
     def standings(self, weights: Mapping[Owner, float]) -> dict[Owner, float]:
         """From 0 to 1: how far ahead of the others each is, in past use for its weight."""
@@ -68,6 +65,24 @@ class Usage:
 
     def _dominant(self, amounts: Mapping[str, int]) -> float:
         return max((amount / (self._total[name] or amount) for name, amount in amounts.items() if amount), default=0)
+
+
+def beyond_quota(line: Line, wanted: Mapping[str, int]) -> str:
+    """A quota that would be in the way even with nothing in use, if there is one."""
+    for owner, quota in _quotas(line):
+        for name, limit in quota.items():
+            if (needed := wanted.get(name, 0)) > limit:
+                return f"{_whose(owner)} is {_amount(name, limit)}, and the job needs {_amount(name, needed)}"
+    return ""
+
+
+def _quotas(line: Line) -> list[tuple[Owner, Mapping[str, int]]]:
+    """The user's comes first: a job that it stops has no use yet for the queue's, and must keep none from others."""
+    return [(line.owner, line.queue.user_quota), (Owner(line.queue.name), line.queue.quota)]
+
+
+def _whose(owner: Owner) -> str:
+    return f"{owner.user}'s quota in {owner.queue}" if owner.user else f"the quota of {owner.queue}"
 
 
 def _history(snapshot: Snapshot) -> dict[str, float]:

@@ -9,6 +9,7 @@ from math import inf
 from clusters.resources import DEFAULT_POOL, Node, Resources
 from jcs_common.quantities import format_duration
 from jobs.placement import nodes as on_nodes
+from jobs.placement.fairness import beyond_quota
 from jobs.placement.room import Reservation, Room
 from jobs.placement.snapshot import ClusterView, Demand, Grant, Line, Progress, Waiting
 
@@ -63,8 +64,11 @@ def assess(line: Line, job: Waiting, cluster: ClusterView, room: Room) -> Verdic
         return Verdict(cluster.name, Fit.NEVER, detail, would_fit_within=cluster.max_time_limit or 0)
     if isinstance(prospect, Verdict):
         return prospect
-    if (line.queue.quota or line.queue.user_quota) and (quota := room.usage.obstacle(line, prospect.amounts)):
-        return Verdict(cluster.name, Fit.QUOTA, f"is not tried: {quota}", prospect=prospect, quota=quota)
+    if line.queue.quota or line.queue.user_quota:
+        if quota := beyond_quota(line, prospect.amounts):  # No prospect, so nothing is kept for it there.
+            return Verdict(cluster.name, Fit.QUOTA, f"is not tried: {quota}", quota=quota)
+        if quota := room.usage.obstacle(line, prospect.amounts):
+            return Verdict(cluster.name, Fit.QUOTA, f"is not tried: {quota}", prospect=prospect, quota=quota)
     if not room.explains and room.is_out_of(cluster, prospect.wanted):
         return prospect.full
     reservation = room.reservations.get(cluster.name)
@@ -136,9 +140,11 @@ def _room_for(line: Line, prospect: Prospect, room: Room, reservation: Reservati
             return Verdict(cluster.name, Fit.RESERVED, _kept_for(reservation, window), None, prospect, window)
     would_wait = _would_wait(prospect, room)
     pending = sum(room.progress[cluster.name, each] for each in (Progress.PENDING, Progress.STALLED))
-    pending += room.progress[cluster.name, Progress.STARTING] if would_wait else 0
+    # Where nodes cannot be seen, any job on its way may turn out to wait.
+    if would_wait or chosen[0].elastic:
+        pending += room.progress[cluster.name, Progress.STARTING]
     if cluster.abilities.picks_nodes and pending >= cluster.max_pending:
-        return Verdict(cluster.name, Fit.FULL, f"already has {pending} of our jobs waiting in its own queue")
+        return Verdict(cluster.name, Fit.FULL, f"already has {pending} of our jobs in its own queue or on their way")
     shares = [on_nodes.share_of(wanted, node) for node in chosen]
     types, image = on_nodes.site_types(wanted, chosen[0]), cluster.images.get(line.demand.image_on(cluster.name), "")
     grant = Grant(cluster.name, wanted.cpu, wanted.memory, shares, types, image, line.owner)

@@ -16,6 +16,7 @@ from jobs.states import Reason
 # To save moving this much, a job lets a later one like it have the room, but only for this long.
 WORTH_WAITING_FOR = 100 << 20
 PATIENCE = 3600
+_FORESEEN = 100
 
 
 @dataclass
@@ -28,20 +29,28 @@ class Plan:
 
 def plan(snapshot: Snapshot, lines: Sequence[Line], limit: int) -> Plan:
     """Place up to `limit` jobs."""
-    return _Pass(snapshot, limit).run(lines)
+    return _Pass(snapshot, Room(snapshot, explains=False), limit).run(lines)
 
 
-def room_with_reservations(snapshot: Snapshot, job: int = 0) -> Room:
-    """As the next pass would find it when it came to a job: with the room that is kept for those before it."""
+def foresee(snapshot: Snapshot, lines: Sequence[Line], line: Line, job: Waiting) -> tuple[Decision, Room]:
+    """What a pass would decide for one job, in its turn or else after all others; and the room that it would leave."""
     room = Room(snapshot)
-    for line, holder in takewhile(lambda each: each[1].id != job, snapshot.holders):
+    rehearsal = _Pass(snapshot, room, _FORESEEN)
+    rehearsal.run(lines)
+    return rehearsal.decisions.get(job.id) or decide(line, job, room), room
+
+
+def room_with_reservations(snapshot: Snapshot) -> Room:
+    """As the next pass would find it after the jobs that room is kept for."""
+    room = Room(snapshot)
+    for line, holder in snapshot.holders:
         _keep_room(line, holder, decide(line, holder, room), room, is_holder=True)
     return room
 
 
 def _keep_room(line: Line, job: Waiting, decision: Decision, room: Room, *, is_holder: bool) -> None:
     prospects = [verdict.prospect for verdict in decision.awaited if verdict.prospect]
-    if isinstance(decision.outcome, Wait) and decision.outcome.reason == Reason.QUOTA:
+    if prospects and isinstance(decision.outcome, Wait) and decision.outcome.reason == Reason.QUOTA:
         room.usage.obstacle(line, prospects[0].amounts, wait_for_it=True)
         # Holding both, it cannot lose the one while it waits for the other.
         if not is_holder:
@@ -56,9 +65,9 @@ def _kind_of(line: Line) -> object:
 
 
 class _Pass:
-    def __init__(self, snapshot: Snapshot, limit: int) -> None:
-        self._snapshot, self._limit = snapshot, limit
-        self._room = Room(snapshot, explains=False)
+    def __init__(self, snapshot: Snapshot, room: Room, limit: int) -> None:
+        self._snapshot, self._room, self._limit = snapshot, room, limit
+        self.decisions: dict[int, Decision] = {}  # By job id.
         self._plan = Plan()
         self._cursors: list[Cursor] = []
         self._holders: list[int] = []
@@ -70,12 +79,11 @@ class _Pass:
         self._look_elsewhere(each for each in self._snapshot.stalled if each.is_leaving)
         cursors = self._cursors = [Cursor(line, {job.id for _, job in self._snapshot.holders}) for line in lines]
         for line, job in self._snapshot.holders:
-            # A job of higher priority in its queue is the first blocked one now.
-            rivals = (cursor.head for cursor in cursors if cursor.line.queue.name == line.queue.name)
-            if any(rival and rival.priority > job.priority for rival in rivals):
+            decision = decide(line, job, self._room)
+            if any(self._outranks(cursor, line, job, decision) for cursor in cursors):
                 cursors.append(Cursor(Line(line.shape, line.queue, line.demand, [job], line.user), ()))
             else:
-                self._serve(line, job, decide(line, job, self._room), is_holder=True)
+                self._serve(line, job, decision, is_holder=True)
         self._look_elsewhere(each for each in self._snapshot.stalled if not each.is_leaving)
         for cursor in Turns(cursors, self._room.usage):
             if len(self._plan.placed) >= self._limit:
@@ -84,6 +92,16 @@ class _Pass:
             self._take_turn(cursor)
         self._plan.memory = self._memory()
         return self._plan
+
+    def _outranks(self, rival: Cursor, line: Line, holder: Waiting, held: Decision) -> bool:
+        """Whether its head has a higher priority in the holder's queue, and a use for what the holder waits for."""
+        if rival.line.queue.name != line.queue.name or not rival.head or rival.head.priority <= holder.priority:
+            return False
+        decision = decide(rival.line, rival.head, self._room)
+        clusters = {verdict.cluster for verdict in held.awaited}
+        if isinstance(decision.outcome, Grant):
+            return decision.outcome.cluster in clusters or bool(line.queue.quota or line.queue.user_quota)
+        return decision.outcome.reason != Reason.QUOTA and any(each.cluster in clusters for each in decision.awaited)
 
     def _take_turn(self, cursor: Cursor) -> None:
         job = cursor.head
@@ -114,6 +132,7 @@ class _Pass:
 
     def _serve(self, line: Line, job: Waiting, decision: Decision, *, is_holder: bool = False) -> None:
         room = self._room
+        self.decisions[job.id] = decision
         if isinstance(decision.outcome, Grant):
             self._plan.placed[job.id] = decision.outcome
             self._passed_over.pop(str(job.id), None)

@@ -40,6 +40,8 @@ def decide(line: Line, job: Waiting, room: Room) -> Decision:
     usable = [verdict for verdict in verdicts if verdict.prospect or verdict.fit == Fit.FULL]
     if not usable:
         is_outage = any(verdict.fit == Fit.UNREACHABLE for verdict in verdicts)
+        if not is_outage and (quota := next((verdict.quota for verdict in verdicts if verdict.quota), "")):
+            return Decision(verdicts, Wait(Reason.QUOTA, f"Waiting: {quota}."))
         reason = Reason.CLUSTER_UNREACHABLE if is_outage else Reason.NO_CLUSTER
         return Decision(verdicts, Wait(reason, f"No cluster can take it: {_summary(verdicts, demand)}."))
 
@@ -56,6 +58,7 @@ def decide(line: Line, job: Waiting, room: Room) -> Decision:
         return Decision(marked, grant, awaited, extra_bytes, chosen.fit == Fit.FITS)
     if all(verdict.fit == Fit.QUOTA for verdict in awaited):
         return Decision(verdicts, Wait(Reason.QUOTA, f"Waiting: {awaited[0].quota}."), awaited)
+    awaited = [verdict for verdict in awaited if verdict.fit != Fit.QUOTA]
     names = _first([verdict.cluster for verdict in awaited], ", ")
     kept = " What is free is kept for an earlier job." if any(each.fit == Fit.RESERVED for each in awaited) else ""
     return Decision(verdicts, Wait(Reason.NO_CAPACITY, f"Waiting for room on {names}{why}.{kept}"), awaited)

@@ -13,35 +13,42 @@ from clusters.models import Cluster
 from jobs import lines, snapshots
 from jobs.models import Job
 from jobs.placement.fit import Fit, Verdict
-from jobs.placement.planner import room_with_reservations
+from jobs.placement.planner import foresee, room_with_reservations
 from jobs.placement.room import Room
 from jobs.placement.snapshot import Input, Line, Waiting
 from jobs.placement.strategies import Wait, decide
 from jobs.services.rows import CheckedTask
-from jobs.services.waits import Waits
+from jobs.services.waits import is_due
 from jobs.states import UNPLACED, JobState
 
 
 def explain(job: Job) -> dict[str, Any]:
     """What placement would say of the job now. Once it has been placed, its cluster is the chosen one."""
-    snapshot = snapshots.current_snapshot(Cluster.objects.all())
-    line, waiting = lines.as_waiting(Job.objects.filter(pk=job.pk))[job.pk]
-    is_unplaced = job.state in UNPLACED
-    if not is_unplaced:  # It would be judged against the quota that it holds itself.
-        line = replace(line, queue=replace(line.queue, quota={}, user_quota={}))
-    verdicts = decide(line, waiting, room_with_reservations(snapshot, job.pk)).verdicts
-    reason, message = Waits().of(job)
-    is_holder = any(holder.id == job.pk for _, holder in snapshot.holders)
+    reason, message = job.reason, job.message
+    verdicts, reservation = [], ""
+    if readable := lines.as_waiting(Job.objects.filter(pk=job.pk)).get(job.pk):
+        line, waiting = readable
+        snapshot = snapshots.current_snapshot(Cluster.objects.all())
+        if job.state in UNPLACED:
+            decision, room = foresee(snapshot, lines.queued_lines(), line, waiting)
+            verdicts, reservation = decision.verdicts, _reservation(job, room)
+            if is_due(job) and isinstance(decision.outcome, Wait):
+                reason, message = decision.outcome.reason, decision.outcome.message
+        else:
+            # Or it would be judged against the quota that it holds itself.
+            line = replace(line, queue=replace(line.queue, quota={}, user_quota={}))
+            decision = decide(line, waiting, room_with_reservations(snapshot))
+            verdicts = [_after_placing(verdict, job) for verdict in decision.verdicts]
     return {
         "job": job.pk,
         "state": job.state,
         "reason": reason,
         "message": message,
-        "queue": line.queue.name,
+        "queue": job.queue.name,
         "position": _position(job),
         "quota": next((each.quota for each in verdicts if each.quota), ""),
-        "reservation": _reservation(job, room_with_reservations(snapshot)) if is_holder else "",
-        "clusters": verdicts if is_unplaced else [_after_placing(verdict, job) for verdict in verdicts],
+        "reservation": reservation,
+        "clusters": verdicts,
     }
 
 

@@ -24,8 +24,9 @@ _RETRY_AFTER_ERROR = timedelta(seconds=30)
 def place() -> None:
     """One bounded pass. The lock makes its snapshot the only one that capacity is handed out from."""
     lock_definitions()
-    lines = queued_lines()
-    if not lines and not snapshots.stalled_attempts().exists():
+    lines = queued_lines(_postpone)
+    # Shares that were left stored would go on counting as use while others wait.
+    if not (lines or snapshots.stalled_attempts().exists() or snapshots.stored_memory().shares):
         LineWait.objects.all().delete()
         return
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}

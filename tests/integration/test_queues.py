@@ -1,8 +1,10 @@
 """Quotas, shares, reservations and strategies, from the API down."""
 
+import pytest
 from django.db import connection
 
-from jobs.models import Attempt
+from clusters.models import Cluster
+from jobs.models import Attempt, Installation, Job
 from jobs.steps import launch, place
 from storage import transfers
 from tests.integration.harness import cluster
@@ -123,3 +125,75 @@ def test_a_pass_reads_and_writes_no_more_for_a_longer_backlog(scheduler, api, pu
         return counted
 
     assert rows_touched(10) == rows_touched(1000)
+
+
+def test_why_names_the_quota_that_is_kept_for_an_earlier_job(scheduler, api, puppet):
+    queue(api, quota={"cpu": 2})
+    scheduler.reach(api.start(puppet.command()), "running")
+    api.start("true", resources={"cpu": 2})
+    small = api.start("true")
+
+    scheduler.tick()
+
+    answer = why(api, small)
+    assert (answer["reason"], answer["clusters"][0]["verdict"]) == ("quota", "quota")
+    assert answer["quota"] == "what is left of the quota of default is kept for an earlier job"
+
+
+def test_why_gives_a_job_its_own_reason_and_not_that_of_its_line(scheduler, api):
+    scheduler.add_cluster("other")
+    for name in ("local", "other"):
+        push(api, name)
+        api.start("true", inputs={"data": name}, clusters=name, resources={"cpu": 8})
+    place.place()
+    jobs = [api.start("true", inputs={"data": name}, strategy="data_locality") for name in ("local", "other")]
+
+    place.place()
+
+    assert [why(api, job)["message"].split(",")[0] for job in jobs] == [
+        "Waiting for room on local",
+        "Waiting for room on other",
+    ]
+
+
+@pytest.mark.parametrize(
+    "stored", [{"from_a_later_version": 1}, [1], {"holders": ["x"]}, {"at": None}, {"history": {"default/": "much"}}]
+)
+def test_a_memory_that_cannot_be_read_is_forgotten(scheduler, api, stored):
+    Installation.objects.update(placement_memory=stored)
+
+    assert scheduler.run("true")["state"] == "succeeded"
+
+
+def test_use_stops_counting_against_a_queue_once_nobody_waits(scheduler, api, puppet):
+    scheduler.reach(api.start(puppet.command(), resources={"cpu": 8}), "running")
+    waiting = api.start("true")
+    place.place()
+    assert Installation.get().placement_memory["shares"]
+
+    api.post(f"jobs/{waiting['id']}/cancel/")
+    place.place()
+
+    assert Installation.get().placement_memory["shares"] == {}
+
+
+@pytest.mark.parametrize("damage", [{"from_a_later_version": 1}, {"resources": {"cpu": "many"}}])
+def test_a_job_whose_demand_cannot_be_read_holds_up_no_other(scheduler, api, damage):
+    bad = api.start("true", resources={"cpu": 2})
+    Job.objects.update(demand=Job.objects.get().demand | damage)
+
+    assert scheduler.run("true")["state"] == "succeeded"
+    assert (api.job(bad)["state"], api.job(bad)["reason"]) == ("queued", "delayed")
+    assert (why(api, bad)["reason"], why(api, bad)["clusters"]) == ("delayed", [])
+
+
+def test_a_cluster_whose_record_cannot_be_read_is_left_out(scheduler, api):
+    scheduler.add_cluster("broken")
+    scheduler.tick()
+    Cluster.objects.filter(name="broken").update(inventory=[{"name": "n"}])
+
+    job = api.start("true")
+    place.place()
+
+    assert api.job(job)["cluster"] == "local"
+    assert why(api, job)["clusters"][0]["verdict"] == "unavailable"

@@ -7,9 +7,10 @@ import pytest
 from clusters.drivers.base import Abilities, Share
 from clusters.inventory import as_declared
 from clusters.resources import Node, devices_of
+from jobs.placement.planner import plan
 from jobs.placement.snapshot import Demand, Grant, Snapshot
 from jobs.placement.strategies import Wait, why_never
-from tests.unit.test_placement import QUEUE, cluster, node, outcome
+from tests.unit.test_placement import QUEUE, cluster, line, node, outcome
 
 
 def gpu_node(name, site_type, count=2, cpu=8):
@@ -67,6 +68,15 @@ def test_nodes_that_cannot_be_listed_take_anything_within_what_was_declared():
 
     assert (len(grant.shares), grant.site_types) == (3, {"gpu": ["A100", "H100"]})
     assert why_never(demand, QUEUE, Snapshot([cluster("a", *as_declared(unseen, {"cpu": "8"}))]))
+
+
+def test_nodes_that_cannot_be_listed_are_sent_no_more_jobs_at_once_than_may_be_pending():
+    clusters = [cluster("a", Node("any", 0, 0, elastic=True), max_pending=3)]
+    first = plan(Snapshot(clusters), [line((0, n) for n in range(50))], 100)
+
+    second = plan(Snapshot(clusters, list(first.placed.values())), [line([(0, 50)])], 100)
+
+    assert (len(first.placed), second.placed) == (3, {})
 
 
 def test_a_node_group_adds_only_the_nodes_that_do_not_exist_yet_and_they_are_used_last():

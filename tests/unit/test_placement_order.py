@@ -142,3 +142,48 @@ def test_a_job_too_long_for_the_free_cluster_does_not_hold_back_a_shorter_one_of
     jobs = Line("l", QUEUE, gpus(1), [Waiting(1, 0, 7200), Waiting(2, 0, 60)])
 
     assert placed([machine(1), replace(machine(1, "b"), max_time_limit=3600)], [jobs], [holding([0])]) == [2]
+
+
+def test_a_quota_lowered_below_a_job_ends_the_keeping_of_its_room():
+    large = line([1], gpus(8), QueueView("q", quota={"gpu": 4}))
+    snapshot = Snapshot([machine(8)], holders=[(large, large.jobs[0])])
+
+    result = plan(snapshot, [large, line([2])], 100)
+
+    assert (list(result.placed), result.memory.holders) == ([2], [])
+    assert result.waits[large.shape].message == "Waiting: the quota of q is 4 gpu, and the job needs 8 gpu."
+
+
+@pytest.mark.parametrize(("user", "wanted"), [("eve", 6), ("ada", 4)])
+def test_a_job_that_its_users_quota_stops_keeps_none_of_the_queues(user, wanted):
+    queue = QueueView("q", quota={"gpu": 7}, user_quota={"gpu": 4})
+    lines = [line([1], gpus(wanted), queue, user, priority=100), line([2], queue=queue, user="bob")]
+
+    assert placed([machine(16)], lines, [holding(range(4), owner=Owner("q", "ada"))]) == [2]
+
+
+@pytest.mark.parametrize("fields", [{"prefer": "a"}, {"strategy": "data_locality", "avoid": ["b"]}])
+def test_a_cluster_where_a_job_needs_more_than_the_whole_quota_is_not_waited_for(fields):
+    demand = gpus(1, per_cluster={"a": {"gpu": "4"}}, **fields)
+
+    assert placed([machine(4), machine(4, "b")], [line([1], demand, QueueView("q", quota={"gpu": 2}))]) == [1]
+
+
+@pytest.mark.parametrize("quota", [2, 4])
+def test_no_room_is_kept_where_a_quota_stops_a_job_that_waits_for_room_elsewhere(quota):
+    first = line([1], gpus(1, per_cluster={"a": {"gpu": "4"}}), QueueView("q", quota={"gpu": quota}), priority=100)
+    running = [holding([0], owner=first.owner, where="b")]
+
+    assert placed([machine(4), machine(1, "b")], [first, line([2], Demand({"gpu": "1"}), first.queue)], running) == [2]
+
+
+@pytest.mark.parametrize("stuck", [gpus(3), gpus(1, clusters=["gone"]), gpus(1, clusters=["b"])])
+def test_kept_room_does_not_yield_to_a_higher_priority_that_cannot_use_it(stuck):
+    queue = QueueView("q", user_quota={"gpu": 2})
+    large, urgent = line([1], gpus(2), queue), line([2], stuck, queue, priority=100)
+    running = [holding([0], owner=Owner("q", "bob")), holding([0], owner=Owner("q", "bob"), where="b")]
+    snapshot = Snapshot([machine(2), machine(1, "b")], running, holders=[(large, large.jobs[0])])
+
+    result = plan(snapshot, [large, urgent, line([3])], 100)
+
+    assert (result.placed, result.memory.holders[0]) == ({}, 1)
