@@ -168,7 +168,7 @@ class _Pass:
         # With all those before it, or it would overtake them in the next pass.
         while kept and not (kept[-1].has_mattered or kept[-1].job in self._holders):
             kept.pop()
-        holders = [each.job for each in kept]
+        holders = dict.fromkeys(each.job for each in kept)
         moving = [each.job.id for each in self._snapshot.stalled if each.is_leaving or each.job.id in self._plan.moves]
         # Use counts against nobody while nobody waits.
         shares = room.usage.shares(self._waiting_queues) if self._waiting_queues else {}

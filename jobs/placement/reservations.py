@@ -1,6 +1,7 @@
 """Keeping room for a job that is blocked, so that smaller ones cannot starve it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import inf
 
 from clusters.resources import Node
@@ -21,7 +22,24 @@ def reserve(job: int, prospects: Iterable[Prospect], room: Room) -> Reservation 
     (starts_at, _), nodes, prospect = min(plans, key=lambda plan: (plan[0], plan[2].cluster.name))
     spare = {node.name: _spare(prospect, node, starts_at, room) for node in nodes}
     room.reserve(prospect.cluster.name, reservation := Reservation(job, starts_at, spare))
+    if prospect.wanted.accelerators:
+        _keep_devices_from_neighbours(prospect.cluster.name, nodes, reservation, room)
     return reservation
+
+
+def _keep_devices_from_neighbours(cluster: str, nodes: Iterable[Node], kept: Reservation, room: Room) -> None:
+    """Local clusters on one machine hand out the same devices."""
+    needed = {(n.name, d.kind, d.id) for n in nodes for d in n.devices if d not in kept.spare[n.name].devices}
+    for other in room.clusters:
+        if other.name not in room.neighbours[cluster] or other.name in room.reservations:
+            continue
+        spare = {}
+        for node in other.nodes or []:
+            devices = tuple(each for each in node.devices if (node.name, each.kind, each.id) not in needed)
+            if devices != node.devices:
+                spare[node.name] = replace(node, devices=devices)
+        if spare:
+            room.reserve(other.name, Reservation(kept.job, kept.starts_at, spare))
 
 
 def _earliest(prospect: Prospect, room: Room) -> tuple[tuple[float, int], list[Node]] | None:

@@ -57,7 +57,7 @@ class Room:
         self.memo: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
         self._free: dict[tuple[str, str], Node] = {}
         self.copying: set[tuple[str, str]] = set()
-        self._neighbours = {
+        self.neighbours = {
             cluster.name: [c.name for c in self.clusters if c is not cluster and c.machine == cluster.machine != ""]
             for cluster in self.clusters
         }
@@ -73,7 +73,7 @@ class Room:
             tenant = Tenant(max(grant.ends_at, self.now), grant.cpu, grant.memory, share.devices)
             self._move_in(grant.cluster, share.node, tenant)
             # Local clusters on one machine have their own CPU and memory budgets, but a device is one device.
-            for neighbour in self._neighbours.get(grant.cluster, ()):
+            for neighbour in self.neighbours.get(grant.cluster, ()):
                 self._move_in(neighbour, share.node, tenant._replace(cpu=0, memory=0))
             if reservation and share.node in reservation.spare:
                 reservation.has_mattered = True

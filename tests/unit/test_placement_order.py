@@ -138,6 +138,16 @@ def test_an_endless_stream_of_small_jobs_cannot_starve_a_large_one(has_limits):
     assert large.started_at <= 30 + 2 * 100
 
 
+def test_small_jobs_on_a_cluster_that_shares_its_devices_cannot_starve_a_large_one():
+    clusters = [replace(machine(4, name), machine="host") for name in "ab"]
+    small = [Job(n, gpus(1), 50 + n % 50, user=f"u{n % 3}", arrives_at=n * 5) for n in range(1, 200)]
+    large, without_gpu = Job(0, gpus(4), 10, arrives_at=30), Job(200, Demand(clusters=["b"]), 10, arrives_at=40)
+
+    Simulation(clusters, [large, *small, without_gpu]).run(until=600)
+
+    assert (large.started_at <= 30 + 100, without_gpu.started_at) == (True, 40)
+
+
 def test_a_job_too_long_for_the_free_cluster_does_not_hold_back_a_shorter_one_of_its_line():
     jobs = Line("l", QUEUE, gpus(1), [Waiting(1, 0, 7200), Waiting(2, 0, 60)])
 
