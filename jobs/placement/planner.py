@@ -17,6 +17,8 @@ from jobs.states import Reason
 WORTH_WAITING_FOR = 100 << 20
 PATIENCE = 3600
 _FORESEEN = 100
+# How many jobs a pass tries in vain, beyond the first of each line.
+SECOND_TRIES = 500
 
 
 @dataclass
@@ -71,6 +73,7 @@ class _Pass:
         self._plan = Plan()
         self._cursors: list[Cursor] = []
         self._holders: list[int] = []
+        self._second_tries = 0
         self._waiting_queues: set[str] = set()
         passed_over = snapshot.memory.passed_over
         self._passed_over = {job: since for job, since in passed_over.items() if snapshot.now - since < 7 * 86400}
@@ -112,7 +115,9 @@ class _Pass:
         cursor.remove(job)
         self._serve(cursor.line, job, decision)
         if isinstance(decision.outcome, Wait):
-            cursor.keep_within(0 if cursor.line.queue.paused else decision.hope_within)
+            has_hope = decision.hope_within and not cursor.line.queue.paused and self._second_tries < SECOND_TRIES
+            self._second_tries += bool(has_hope)
+            cursor.keep_within(decision.hope_within if has_hope else 0)
 
     def _nearer_job(self, first: Cursor, head: Waiting) -> tuple[Cursor, Waiting, Decision] | None:
         """One like the head, whose data is where the room is. The room is then used all the same."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from jobs.placement.planner import PATIENCE, plan
+from jobs.placement.planner import PATIENCE, SECOND_TRIES, plan
 from jobs.placement.snapshot import Demand, Input, Line, Owner, Progress, QueueView, Snapshot, Stalled, Waiting
 from tests.unit.test_placement import GIB, QUEUE, cluster, node, using
 
@@ -116,3 +116,17 @@ def test_a_job_that_has_left_its_cluster_gets_the_room_before_the_next_stalled_o
     result = plan(snapshot, [], 100)
 
     assert (result.placed[7].cluster, result.moves) == ("a", {})
+
+
+def test_a_pass_gives_up_on_many_lines_that_all_wait_for_their_data():
+    read = []
+
+    def waiting(first):
+        for number in range(first, first + 200):
+            read.append(number)
+            yield reading(number, ("x", 1, "b"))
+
+    lines = [Line(str(n), QUEUE, Demand(strategy="data_locality"), waiting(200 * n)) for n in range(20)]
+
+    assert where(TWO, *lines, grants=[using("b", cpu=4)]) == {}
+    assert SECOND_TRIES <= len(read) <= SECOND_TRIES + len(lines)
