@@ -175,9 +175,12 @@ def test_on_a_full_shared_cluster_few_jobs_wait_and_they_move_when_there_is_room
 
     task = system.client.run(member.command(then="true"), sweep={"n": [1, 2, 3, 4]}, clusters=[hpc, spare])
 
+    def why(job):
+        return system.jcs("why", f"{task['id']}/{job['name']}").stdout
+
     first, *_, last = task["jobs"]
-    eventually(lambda: "2 of our jobs waiting" in system.jcs("why", f"{task['id']}/{last['name']}").stdout)
-    eventually(lambda: re.search(r"chosen .* Slurm as job \d+: \w+", system.jcs("why", f"{task['id']}/main.0").stdout))
+    eventually(lambda: "2 of our jobs in its own queue" in why(last), explain=lambda: why(last))
+    eventually(lambda: re.search(r"chosen .* Slurm as job \d+: \w+", why(first)), explain=lambda: why(first))
     assert system.client.task(task)["counts"] == {"pending": 2, "queued": 2}
     blocker.let_go()
     assert system.client.wait(task, 150)["counts"] == {"succeeded": 4}
