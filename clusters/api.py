@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -12,7 +11,7 @@ from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
 from clusters.models import Cluster, ClusterStatus, Health, Image
 from clusters.occupancy import occupancy_of
-from clusters.resources import total_of
+from clusters.resources import in_cpus, total_of
 from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
 
 _OPERATORS_ONLY = "Null for all but operators. A placeholder stands for each credential."
@@ -79,16 +78,12 @@ class ClusterSerializer(DefinitionSerializer):
             | ClusterDefinition().describe(instance)
             | ({} if is_operator else dict.fromkeys(["ssh", "options", "setup"]))
             | {
-                "nodes": [node.to_json() | {"cpu": node.cpu / 1000, "used": _in_cpus(node.used)} for node in nodes],
-                "total": _in_cpus(total),
-                "used": _in_cpus(dict.fromkeys(total, 0) | occupancy.used),
+                "nodes": [node.to_json() | {"cpu": node.cpu / 1000, "used": in_cpus(node.used)} for node in nodes],
+                "total": in_cpus(total),
+                "used": in_cpus(dict.fromkeys(total, 0) | occupancy.used),
                 "jobs": occupancy.unfinished,
             }
         )
-
-
-def _in_cpus(amounts: Mapping[str, int]) -> dict[str, float]:
-    return {name: amount / 1000 if name == "cpu" else amount for name, amount in amounts.items()}
 
 
 class ClusterViewSet(DefinitionViewSet):

@@ -122,6 +122,11 @@ def total_of(nodes: Iterable[Node]) -> Counter[str]:
     return total
 
 
+def in_cpus(amounts: Mapping[str, int]) -> dict[str, float]:
+    """As the API shows them: CPUs, not thousandths."""
+    return {name: amount / 1000 if name == "cpu" else amount for name, amount in amounts.items()}
+
+
 _NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
 Cpu = Annotated[str, canonical(parse_cpu, format_cpu), _NUMBER_OR_TEXT]
 Size = Annotated[str, canonical(parse_size, format_size)]

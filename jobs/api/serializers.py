@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import Count, Max, Prefetch, QuerySet
 from rest_framework import serializers
 
+from clusters.resources import in_cpus
 from jcs_common.web.definitions import DefinitionSerializer
 from jobs.models import Attempt, Job, JobInput, Queue, QueueStatus, Sweep, Task
 from jobs.models.choices import choices
@@ -37,7 +38,7 @@ class QueueSerializer(DefinitionSerializer):
     queued = serializers.SerializerMethodField()
 
     def get_used(self, queue: Queue) -> dict[str, float]:
-        return {name: amount / 1000 if name == "cpu" else amount for name, amount in used_by(queue).items()}
+        return in_cpus(used_by(queue))
 
     def get_queued(self, queue: Queue) -> int:
         return queue.jobs.filter(state=JobState.QUEUED).count()

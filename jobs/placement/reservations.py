@@ -10,7 +10,7 @@ from jobs.placement.fit import Prospect
 from jobs.placement.room import Reservation, Room, Tenant, without
 
 
-def reserve(job: int, prospects: Iterable[Prospect], room: Room) -> Reservation | None:
+def reserve(job: int, prospects: Iterable[Prospect], room: Room) -> None:
     """On whichever cluster it could start first, among those that keep no room for an earlier job."""
     plans = [
         (*plan, prospect)
@@ -18,13 +18,12 @@ def reserve(job: int, prospects: Iterable[Prospect], room: Room) -> Reservation 
         if prospect.cluster.name not in room.reservations and (plan := _earliest(prospect, room))
     ]
     if not plans:
-        return None
+        return
     (starts_at, _), nodes, prospect = min(plans, key=lambda plan: (plan[0], plan[2].cluster.name))
     spare = {node.name: _spare(prospect, node, starts_at, room) for node in nodes}
     room.reserve(prospect.cluster.name, reservation := Reservation(job, starts_at, spare))
     if prospect.wanted.accelerators:
         _keep_devices_from_neighbours(prospect.cluster.name, nodes, reservation, room)
-    return reservation
 
 
 def _keep_devices_from_neighbours(cluster: str, nodes: Iterable[Node], kept: Reservation, room: Room) -> None:
