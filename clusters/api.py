@@ -54,6 +54,8 @@ class ClusterSerializer(DefinitionSerializer):
     max_time_limit = serializers.CharField(allow_null=True)
     max_pending = serializers.IntegerField()
     move_after = serializers.CharField()
+    cache_size = serializers.CharField(allow_null=True)
+    direct_transfers = serializers.BooleanField()
     shell = serializers.CharField()
     setup = serializers.CharField(allow_null=True, help_text=_OPERATORS_ONLY)
     bootstrap = serializers.JSONField(help_text="`direct`, or {script: PATH}.")

@@ -15,7 +15,7 @@ from clusters.occupancy import occupancy_of
 from clusters.spec import ClusterSpec
 from jcs_common.definitions import Definition
 from jcs_common.errors import Conflict, Invalid, unknown
-from jcs_common.quantities import format_duration, parse_duration
+from jcs_common.quantities import format_duration, format_size, parse_duration, parse_size
 from jcs_common.schema import given
 
 _AS_WRITTEN = (
@@ -23,6 +23,7 @@ _AS_WRITTEN = (
     "allow_options",
     "accelerator_names",
     "max_pending",
+    "direct_transfers",
     "shell",
     "setup",
     "region",
@@ -77,6 +78,7 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
             "default_resources": row.default_resources,
             "max_time_limit": format_duration(row.max_time_limit) if row.max_time_limit else None,
             "move_after": format_duration(row.move_after),
+            "cache_size": None if row.cache_size is None else format_size(row.cache_size),
             "bootstrap": {"script": row.bootstrap} if row.bootstrap else "direct",
             **{name: getattr(row, name) for name in _AS_WRITTEN},
         }
@@ -103,6 +105,7 @@ def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:
     row.default_resources = spec.default_resources.as_text()
     row.max_time_limit = parse_duration(spec.max_time_limit) if spec.max_time_limit else None
     row.move_after = parse_duration(spec.move_after)
+    row.cache_size = parse_size(spec.cache_size) if spec.cache_size else None
     row.bootstrap = spec.bootstrap.script if spec.bootstrap else ""
 
 

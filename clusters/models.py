@@ -45,6 +45,8 @@ class Cluster(models.Model):
     max_time_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Seconds.")
     max_pending = models.PositiveIntegerField(default=10, help_text="Of our jobs, in the cluster's own queue.")
     move_after = models.PositiveIntegerField(default=600, help_text="Seconds there, before a job may move.")
+    cache_size = models.PositiveBigIntegerField(null=True, blank=True, help_text="Bytes; null for half of the disk.")
+    direct_transfers = models.BooleanField(default=True, help_text="Whether it may use an S3 store itself.")
     shell = models.CharField(blank=True)
     setup = models.TextField(blank=True)
     bootstrap = models.CharField(blank=True, help_text="A script's path; empty runs the command directly.")

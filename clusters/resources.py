@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from pydantic import WithJsonSchema
 
 from jcs_common.errors import shown
-from jcs_common.quantities import format_cpu, format_size, parse_cpu, parse_size
-from jcs_common.schema import Schema, canonical
+from jcs_common.quantities import format_cpu, parse_cpu, parse_size
+from jcs_common.schema import Schema, Size, canonical
 
 # Each kind of accelerator, and the variable through which its runtime is shown only some devices.
 DEVICE_VARIABLES = {
@@ -129,7 +129,6 @@ def in_cpus(amounts: Mapping[str, int]) -> dict[str, float]:
 
 _NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
 Cpu = Annotated[str, canonical(parse_cpu, format_cpu), _NUMBER_OR_TEXT]
-Size = Annotated[str, canonical(parse_size, format_size)]
 AcceleratorCount = Annotated[str, canonical(Accelerators.parse, str), _NUMBER_OR_TEXT]
 
 

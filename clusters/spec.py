@@ -12,7 +12,7 @@ from clusters.resources import DEVICE_VARIABLES, Accelerators, ResourcesSpec
 from clusters.shells.ssh_spec import SshSpec
 from jcs_common.definitions import DefinitionSpec
 from jcs_common.errors import shown, unknown
-from jcs_common.schema import FieldError, Name, PositiveDuration, Schema, Several, keyword
+from jcs_common.schema import FieldError, Name, PositiveDuration, Schema, Several, Size, keyword
 
 
 def _one_type_each(capacity: ResourcesSpec) -> ResourcesSpec:
@@ -62,6 +62,8 @@ class ClusterSpec(DefinitionSpec):
     max_time_limit: PositiveDuration | None = Field(None, description="Also the default time limit there.")
     max_pending: int = Field(10, ge=1, le=100_000, description="How many of our jobs may wait in its own queue.")
     move_after: PositiveDuration = Field("10m", description="A job that has waited there so long may move elsewhere.")
+    cache_size: Size | None = Field(None, description="The most that copies may take. Default: half of the disk.")
+    direct_transfers: bool = Field(True, description="Whether it uses an S3 store itself, where it can reach one.")
     shell: str = Field("", description="Runs setup and command. Default: bash, or sh where there is none.")
     setup: str = Field("", description="Lines run before each job.")
     bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = None

@@ -9,11 +9,21 @@ from clusters.shells.base import Shell
 from clusters.shells.framing import UNAVAILABLE
 
 REMOVAL_TIMEOUT = 3600
-_FOLDERS = ("attempts", "checkpoints", "copies", "incoming", "claims")
+MANAGED_FOLDERS = ("attempts", "checkpoints", "copies", "incoming", "claims")
 
 # Jobs leave read-only folders behind, and copies are read-only on purpose.
 REMOVE_FUNCTION = """
 remove() { rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1"; rm -rf -- "$1"; }; }
+"""
+
+# Removing a file changes its folder's time, so the files are looked for only if some folder has changed.
+WHOLE_FUNCTION = """
+is_whole() (
+    cd -- "$1" && [ -d data ] && [ -f folders ] || exit
+    command -v xargs && command -v find || exit 0
+    changed=$(xargs -0 sh -c 'find "$@" -prune -newer folders' find <folders) || exit
+    [ -z "$changed" ] || xargs -0 ls -d <paths
+) >/dev/null 2>&1
 """
 
 # Drafts of copies whose script was killed, and claims that no late submit can still need.
@@ -42,8 +52,8 @@ class Workdir:
     def checkpoint(self, job_key: str) -> str:
         return f"{self.root}/checkpoints/{job_key}"
 
-    def copy(self, digest: str) -> str:
-        return f"{self.root}/copies/{digest}/data"
+    def copy(self, key: str) -> str:
+        return f"{self.root}/copies/{key}/data"
 
     def enter(self) -> str:
         """Script lines that go to the workdir, or give up.
@@ -58,7 +68,7 @@ class Workdir:
 
     def check(self, *, create: bool) -> str:
         """Script lines that enter the workdir and make sure that it can be used."""
-        folders = shlex.join(f"{self.root}/{name}" for name in _FOLDERS)
+        folders = shlex.join(f"{self.root}/{name}" for name in MANAGED_FOLDERS)
         advice = shlex.quote(f"Make {self.root} writable for JCS's user, or choose another workdir.")
         give_up = f"{{ printf '%s\\n' {advice} >&2; exit {UNAVAILABLE}; }}"
         creation = f"(umask 077 && mkdir -p -- {folders}) || {give_up}\n" if create else ""
@@ -87,6 +97,9 @@ class Workdir:
 
     def tidy(self) -> str:
         return self.enter() + REMOVE_FUNCTION + _TIDY
+
+    def list_checkpoints(self) -> str:
+        return f"{self.enter()}[ ! -d checkpoints ] || ls checkpoints"
 
     def remove_checkpoints(self, job_keys: Iterable[str]) -> str:
         removals = (f"remove {shlex.quote(self.checkpoint(job_key))} || exit\n" for job_key in job_keys)

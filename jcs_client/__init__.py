@@ -2,5 +2,6 @@
 
 from jcs_client.client import Client
 from jcs_client.errors import ApiError, BadInput, JcsError, Unreachable, WaitTimeout
+from jcs_client.progress import Progress
 
-__all__ = ["ApiError", "BadInput", "Client", "JcsError", "Unreachable", "WaitTimeout"]
+__all__ = ["ApiError", "BadInput", "Client", "JcsError", "Progress", "Unreachable", "WaitTimeout"]

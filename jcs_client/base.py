@@ -1,10 +1,12 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
 from jcs_client import credentials
-from jcs_client.transport import Transport, bearer
+from jcs_client.errors import JcsError
+from jcs_client.pacing import Pace
+from jcs_client.transport import Transport, bearer, is_temporary
 from jcs_common.limits import Limits
 
 Object = dict[str, Any]
@@ -12,6 +14,9 @@ Object = dict[str, Any]
 
 class Connection:
     """The server, the token and the project that all calls share."""
+
+    # Told, once for each outage, when a wait or a follow has lost the server and keeps trying.
+    on_outage: Callable[[JcsError], None] | None = None
 
     def __init__(
         self,
@@ -49,3 +54,16 @@ class Connection:
         params = {"project": self.project, "page_size": min(limit or 1000, 1000), **filters}
         rows: Iterator[Object] = self._http.pages(path, params)
         return list(islice(rows, limit))
+
+    def _patiently(self, call: Callable[[], Object], pace: Pace) -> Object:
+        told = False
+        while True:
+            try:
+                return call()
+            except JcsError as error:
+                if not is_temporary(error):
+                    raise
+                if self.on_outage and not told:
+                    self.on_outage(error)
+                told = True
+                pace.rest(str(error))

@@ -1,3 +1,4 @@
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -44,5 +45,7 @@ def local_errors() -> Iterator[None]:
         raise
     except Refusal as refusal:
         raise BadInput(refusal.problems) from None
+    except sqlite3.OperationalError as error:
+        raise BadInput(f"Cannot keep the list of files in the folder for temporary files: {error}.") from None
     except OSError as error:
         raise BadInput(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from None

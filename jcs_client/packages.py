@@ -1,33 +1,85 @@
+import json
 import os
+from functools import partial
+from itertools import islice
 from pathlib import Path
-
-import requests
-import urllib3
 
 from jcs_client import folders
 from jcs_client.base import Connection, Object
-from jcs_client.errors import ApiError, BadInput, JcsError
+from jcs_client.errors import ApiError, BadInput, JcsError, local_errors
+from jcs_client.pacing import Pace
+from jcs_client.progress import OnProgress, Progress
+from jcs_client.pulling import Pull
+from jcs_client.pushing import Push
 from jcs_client.transport import route
-from jcs_common.names import check_name
+from jcs_common.names import check_name, normalise
+
+_LISTING_TIMEOUT = 3600
 
 
 class PackageCalls(Connection):
-    def push(self, folder: str | os.PathLike[str], name: str, *, store: str | None = None) -> Object:
-        """Upload a folder as the package's next version. An unchanged one is not sent again."""
-        try:
-            name = check_name(name, self._limits.name_length)
-        except ValueError as error:
-            raise BadInput(str(error)) from None
-        return self._push(folders.scan(Path(folder), self._limits.package_files), name, store)
+    # Told how far a push, a pull or a transfer that is waited for has come. It may be called from any thread.
+    on_progress: OnProgress | None = None
+
+    def push(
+        self, folder: str | os.PathLike[str], name: str, *, store: str | None = None, repair: bool = False
+    ) -> Object:
+        """Upload a folder as the package's next version. Only what has changed is sent, unless `repair` is set."""
+        name = self._checked(name)
+        return self._push(folders.scan(Path(folder), self._limits.package_files), name, store, repair)
 
     def pull(self, reference: str, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Object:
-        """Download `name` or `name:version` into a folder, verified."""
-        version = self.package(reference)
-        path = route("packages", version["name"], "versions", version["version"], "archive")
-        with self._http.send("GET", path, params={"project": self.project}, stream=True) as response:
-            stream = _Download(response)
-            folders.unpack(stream, version["digest"], Path(folder), self._limits.package_files, overwrite=overwrite)
+        """Download `name` or `name:version` into a folder, verified. After a failure, the same call resumes."""
+        version, params = self.package(reference), {"project": self.project}
+        path = _path_of(version)
+
+        def fetch(blob: str, offset: int, length: int) -> bytes:
+            part = params | {"offset": offset, "length": length}
+            return self._http.persistently(lambda: self._http.send("GET", f"{path}blobs/{blob}/", params=part).content)
+
+        with local_errors():
+            pull = Pull(Path(folder), version["digest"], overwrite, self.on_progress)
+            if version["source"]:
+                with self._http.download(f"{path}archive/", params) as stream:
+                    pull.from_archive(stream, version["size"])
+            else:
+                with self._http.downloaded(f"{path}layout/", params) as lines:
+                    pull.from_layout(map(json.loads, islice(lines, 1, None)), fetch)
         return version
+
+    def register(self, name: str, source: str, *, no_copy: bool = False, store: str | None = None) -> Object:
+        """Make a version of `CLUSTER:/PATH` or `s3://bucket/prefix`, which stays where it is."""
+        body = {"source": source, "no_copy": no_copy, "store": store}
+        path = route("packages", self._checked(name), "register")
+        return self._call("POST", path, json=body, timeout=_LISTING_TIMEOUT, repeatable=True)
+
+    def stage(self, reference: str, cluster: str, *, wait: bool = False, timeout: float | None = None) -> Object:
+        """Have a version copied to a cluster ahead of its jobs."""
+        path = _path_of(self.package(reference))
+        version, pace = self._call("PUT", path + route("copies", cluster), repeatable=True), Pace(timeout)
+        while wait and normalise(cluster) not in version["clusters"]:
+            copy = next((each for each in version["copies"] if each["cluster"] == normalise(cluster)), None)
+            if copy is None or copy["state"] == "failed":
+                raise JcsError(copy["message"] if copy else f"The copy to {cluster} was cancelled.")
+            self._tell("copying", copy)
+            pace.rest(f"{version['reference']} is still on its way to {cluster}. {copy['message']}".strip())
+            version = self._patiently(partial(self._call, "GET", path), pace)
+        return version
+
+    def evict(self, reference: str, cluster: str) -> None:
+        """Remove a version's copy from a cluster, or stop it on its way there."""
+        self._call("DELETE", _path_of(self.package(reference)) + route("copies", cluster))
+
+    def delete_version(self, reference: str) -> None:
+        """`name:version`. Refused while an unfinished job needs it."""
+        name, _, number = reference.partition(":")
+        if not number:
+            raise BadInput(f"Name a version, like {name}:1.")
+        self._call("DELETE", route("packages", name, "versions", number))
+
+    def delete_package(self, name: str) -> None:
+        """Every version of it."""
+        self._call("DELETE", route("packages", name))
 
     def package(self, reference: str) -> Object:
         name, _, number = reference.partition(":")
@@ -39,36 +91,27 @@ class PackageCalls(Connection):
     def versions(self, name: str) -> list[Object]:
         return self._list(route("packages", name, "versions"))
 
-    def _push(self, local: folders.LocalPackage, name: str, store: str | None = None) -> Object:
+    def _checked(self, name: str) -> str:
+        try:
+            return check_name(name, self._limits.name_length)
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+
+    def _push(self, local: folders.LocalPackage, name: str, store: str | None = None, repair: bool = False) -> Object:
+        digest = local.hash(self.on_progress)
         try:
             newest = self.package(name)
-            if newest["digest"] == local.manifest.digest and store in (None, newest["store"]):
+            if newest["digest"] == digest and store in (None, newest["store"]) and not repair:
                 return newest
         except ApiError as error:
             if error.status != 404:
                 raise
-        return self._call(
-            "POST",
-            route("packages", name, "versions"),
-            {"store": store, "digest": local.manifest.digest},
-            data=local.archive(),
-            headers={"Content-Type": "application/x-tar"},
-            # The first also bounds each send, and the server flushes all to disk before it answers.
-            timeout=(600, 3600),
-        )
+        return Push(self._http, self.project, local, self.on_progress).run(name, digest, store, repair)
+
+    def _tell(self, action: str, transfer: Object) -> None:
+        if self.on_progress:
+            self.on_progress(Progress(action, transfer["bytes_total"], transfer["bytes_done"]))
 
 
-class _Download:
-    """Tells a broken connection from trouble with local files."""
-
-    def __init__(self, response: requests.Response) -> None:
-        self._response = response
-
-    def read(self, size: int, /) -> bytes:
-        try:
-            data = self._response.raw.read(size, decode_content=True)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise JcsError("The download broke off. If the server is up, its log says why.") from error
-        if not data:  # A whole archive ends before its stream does.
-            raise JcsError("The download stopped early. The server's log says why.")
-        return data
+def _path_of(version: Object) -> str:
+    return route("packages", version["name"], "versions", version["version"])

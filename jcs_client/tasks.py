@@ -1,7 +1,6 @@
 import copy
-import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,10 +9,11 @@ from typing import Any
 
 from jcs_client import folders, taskfiles
 from jcs_client.base import Object
-from jcs_client.errors import BadInput, JcsError, WaitTimeout
+from jcs_client.errors import BadInput, JcsError
+from jcs_client.pacing import Pace
 from jcs_client.packages import PackageCalls
 from jcs_client.taskfiles import PathInput, TaskSource
-from jcs_client.transport import is_temporary, route
+from jcs_client.transport import route
 from jcs_common.documents import Document
 from jcs_common.errors import unknown
 from jcs_common.names import normalise
@@ -24,9 +24,6 @@ FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped"})
 
 
 class TaskCalls(PackageCalls):
-    # Told, once for each outage, when a wait or a follow has lost the server and keeps trying.
-    on_outage: Callable[[JcsError], None] | None = None
-
     def submit(self, task: TaskSource, *, dry_run: bool = False, idempotency_key: str | None = None) -> Object:
         """Submit a mapping or a file. Inputs that are paths are uploaded, but only for a task that is accepted."""
         if idempotency_key and not (idempotency_key.isascii() and idempotency_key.isprintable()):
@@ -60,8 +57,10 @@ class TaskCalls(PackageCalls):
         """Without `members`, sweeps show only as counts, which is far cheaper for large ones."""
         return self._call("GET", route("tasks", _id(task)), {"members": None if members else "false"})
 
-    def cancel(self, task: Ref, *, sweep: str | None = None) -> Object:
-        return self._call("POST", route("tasks", _id(task), "cancel"), {"sweep": sweep}, repeatable=True)
+    def cancel(self, task: Ref, *, sweep: str | None = None, force: bool = False) -> Object:
+        """A command that has already ended keeps its result, unless `force` stops that on its way back."""
+        params = {"sweep": sweep, "force": force or None}
+        return self._call("POST", route("tasks", _id(task), "cancel"), params, repeatable=True)
 
     def retry(self, task: Ref) -> Object:
         return self._call("POST", route("tasks", _id(task), "retry"))
@@ -74,7 +73,7 @@ class TaskCalls(PackageCalls):
 
         Until the end, sweeps show only as counts.
         """
-        pace, shown = _Pace(timeout), None
+        pace, shown = Pace(timeout), None
         current = self.task(task, members=False)
         while True:
             if current["state"] in FINAL and current["sweeps"]:
@@ -103,8 +102,23 @@ class TaskCalls(PackageCalls):
         """By its id, or as the calls below name one: its object, `TASK/JOB`, or a task that has only one."""
         return self._call("GET", route("jobs", job if isinstance(job, int) else self._job_id(job)))
 
-    def cancel_job(self, job: Ref) -> Object:
-        return self._call("POST", route("jobs", self.job(job)["id"], "cancel"), repeatable=True)
+    def cancel_job(self, job: Ref, *, force: bool = False) -> Object:
+        return self._call(
+            "POST", route("jobs", self.job(job)["id"], "cancel"), {"force": force or None}, repeatable=True
+        )
+
+    def fetch(self, job: Ref, *, attempt: int | None = None, timeout: float | None = None) -> Object:
+        """Make a package of what a job wrote before it failed or was cancelled, and return that version."""
+        path, pace = route("jobs", self._job_id(job)), Pace(timeout)
+        current = self._call("POST", f"{path}fetch/", {"attempt": attempt}, repeatable=True)
+        wrote = [each["number"] for each in current["attempts"] if each["partial_output"]]
+        while (left := current["attempts"][(attempt or wrote[-1]) - 1]["partial_output"] or {}).get("fetching"):
+            self._tell("fetching", left)
+            pace.rest(f"It is still being fetched. {left['message'] or ''}".strip())
+            current = self._patiently(partial(self._call, "GET", path), pace)
+        if not left.get("package"):
+            raise JcsError(left.get("message") or "Its attempt was written off.")
+        return self.package(left["package"])
 
     def events(self, job: Ref) -> list[Object]:
         return self._list(route("jobs", self._job_id(job), "events"))
@@ -124,7 +138,7 @@ class TaskCalls(PackageCalls):
         self, job: Ref, *, follow: bool = False, attempt: int | None = None, rank: int = 0
     ) -> Iterator[str]:
         """The log in pieces. Following goes on through retries until the job ends, unless `attempt` is given."""
-        job_id, number, offset, pace = self._job_id(job), attempt, 0, _Pace()
+        job_id, number, offset, pace = self._job_id(job), attempt, 0, Pace()
         while True:
             read = partial(self.log_page, {"id": job_id}, offset, attempt=number, rank=rank)
             page = self._patiently(read, pace) if follow else read()
@@ -159,19 +173,6 @@ class TaskCalls(PackageCalls):
         if len(ids) > 1:
             raise BadInput(f"{task['name']} has {len(ids)} jobs. Name one, like {task['name']}/{next(iter(ids))}.")
         return next(iter(ids.values()))
-
-    def _patiently(self, call: Callable[[], Object], pace: "_Pace") -> Object:
-        told = False
-        while True:
-            try:
-                return call()
-            except JcsError as error:
-                if not is_temporary(error):
-                    raise
-                if self.on_outage and not told:
-                    self.on_outage(error)
-                told = True
-                pace.rest(str(error))
 
     def _post_task(self, data: Any, params: Object | None = None, headers: Object | None = None) -> Object:
         headers = {"Content-Type": "application/json", **(headers or {})}
@@ -210,17 +211,3 @@ def _located(document: Document) -> Iterator[None]:
     except JcsError as error:
         error.errors = [document.locate(problem) if problem.attr else problem for problem in error.errors]
         raise
-
-
-class _Pace:
-    """Polls quickly at first, then once a second."""
-
-    def __init__(self, timeout: float | None = None) -> None:
-        self._began = time.monotonic()
-        self._timeout = timeout
-
-    def rest(self, status: str = "") -> None:
-        elapsed = time.monotonic() - self._began
-        if self._timeout is not None and elapsed >= self._timeout:
-            raise WaitTimeout(f"Gave up waiting after {self._timeout:g} s. {status}")
-        time.sleep(min(max(elapsed / 10, 0.03), 1))

@@ -1,20 +1,28 @@
 """HTTP, with every failure as a `JcsError`."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import requests
+import urllib3
+from requests.adapters import HTTPAdapter
 
-from jcs_client.errors import ApiError, BadInput, Unreachable
+from jcs_client.errors import ApiError, BadInput, JcsError, Unreachable
+from jcs_common.archives import CHUNK, Readable, chunks_of
 from jcs_common.errors import Problem
 
 CONNECT_TIMEOUT = 5
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TEMPORARY = (502, 503, 504)
 _RETRIES = 2
+_CONNECTIONS = 16  # As many as a pull uses.
+PERSISTENCE = 30
 
+Result = TypeVar("Result")
 Auth = Callable[[requests.PreparedRequest], requests.PreparedRequest]
 
 
@@ -50,6 +58,7 @@ class Transport:
         self.url, self._timeout = url, timeout
         self.session = requests.Session()
         self.session.auth = auth
+        self.session.mount(url, HTTPAdapter(pool_maxsize=_CONNECTIONS))
         self.session.trust_env = (
             address.hostname not in _LOOPBACK or address.scheme == "https"
         )  # No proxy for loopback.
@@ -62,6 +71,33 @@ class Transport:
             except Unreachable:
                 time.sleep(0.2)
         return self._json_once(method, path, **options)
+
+    def persistently(self, call: Callable[[], Result]) -> Result:
+        """Rides out a restart of the server or its store, so that a long transfer does not end with it."""
+        deadline = None
+        while True:
+            try:
+                return call()
+            except JcsError as error:
+                deadline = deadline or time.monotonic() + PERSISTENCE
+                if not is_temporary(error) or error.errors[0].code == "content_missing" or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+
+    @contextmanager
+    def download(self, path: str, params: dict[str, Any]) -> Iterator[Readable]:
+        with self.send("GET", path, params=params, stream=True) as response:
+            yield _Download(response)
+
+    @contextmanager
+    def downloaded(self, path: str, params: dict[str, Any]) -> Iterator[IO[bytes]]:
+        """In a temporary file, which can be read at any pace."""
+        with tempfile.SpooledTemporaryFile(CHUNK) as file:
+            with self.download(path, params) as stream:
+                for chunk in chunks_of(stream):
+                    file.write(chunk)
+            file.seek(0)
+            yield file
 
     def _json_once(self, method: str, path: str, **options: Any) -> Any:
         response = self.send(method, path, **options)
@@ -102,3 +138,16 @@ class Transport:
                 f"{self.url} answered {response.status_code} {response.reason}{where}.", response.status_code
             )
         return ApiError(problems, response.status_code)
+
+
+class _Download:
+    """Tells a broken connection from trouble with local files."""
+
+    def __init__(self, response: requests.Response) -> None:
+        self._response = response
+
+    def read(self, size: int, /) -> bytes:
+        try:
+            return self._response.raw.read(size, decode_content=True)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise JcsError("The download broke off. If the server is up, its log says why.") from error

@@ -5,17 +5,18 @@ import importlib
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import IO, Any, Protocol, Self, cast
 
-from jcs_common.errors import Invalid
-from jcs_common.manifest import Entry, Kind, Manifest, ManifestBuilder, bad_entry, clean_path
+from jcs_common.entries import NOT_A_FILE, Entry, Kind, bad_entry, clean_path, raw
+from jcs_common.errors import Invalid, TooLarge
+from jcs_common.manifest import Manifest
 
 CHUNK = 1 << 20
 END = bytes(2 * tarfile.BLOCKSIZE)
 _MAX_HEADER = 1 << 20
 _TYPES = {Kind.FOLDER: tarfile.DIRTYPE, Kind.LINK: tarfile.SYMTYPE}
+_FILE_HEADER_END = tarfile.TarInfo().tobuf(tarfile.GNU_FORMAT)[156:]  # All that follows the checksum.
+_FILE_HEADER_SUM = sum(b" " * 8 + _FILE_HEADER_END)
 _EXTENDED_HEADERS = (b"x", b"g", b"X", b"L", b"K")
 # The module that reads each. Python can be built without the last two, so they are imported when needed.
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"\xfd7zXZ\0": "lzma", **{b"BZh%d1AY&SY" % n: "bz2" for n in range(1, 10)}}
@@ -33,47 +34,64 @@ def chunks_of(stream: Readable) -> Iterator[bytes]:
     return iter(lambda: stream.read(CHUNK), b"")
 
 
-def member(entry: Entry, content: Iterable[bytes] = (), prefix: str = "", mtime: int = 0) -> Iterator[bytes]:
-    info = tarfile.TarInfo(prefix + entry.path)
-    info.type = _TYPES.get(entry.kind, tarfile.REGTYPE)
-    info.mode = 0o644 if entry.kind == Kind.FILE else 0o755
-    info.size, info.linkname, info.mtime = entry.size, entry.target, mtime
-    # GNU headers carry names as raw bytes, whatever the locale of the tar that reads them.
-    yield info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+def lines_of(stream: Readable, longest: int) -> Iterator[bytes]:
+    pending = bytearray()
+    for chunk in chunks_of(stream):
+        whole, newline, rest = chunk.rpartition(b"\n")
+        if newline:
+            yield from (bytes(pending) + whole + newline).splitlines(keepends=True)
+            pending.clear()
+        pending += rest
+        if len(pending) > longest:
+            raise TooLarge(f"A line is limited to {longest:,} bytes.")
+    if pending:
+        yield bytes(pending)
+
+
+def member(
+    entry: Entry, content: Iterable[bytes] = (), prefix: str = "", mtime: int = 0, *, writable: bool = True
+) -> Iterator[bytes]:
+    """`END` must follow the last one, to close the archive."""
+    size = 0 if entry.target else entry.size
+    yield _header(entry, prefix, size, mtime, writable)
     written = 0
     for chunk in content:
         written += len(chunk)
-        if written > entry.size:
+        if written > size:
             break
         yield chunk
-    if written != entry.size:
-        raise bad_entry(entry.path, f"no longer has its recorded size of {entry.size:,} bytes")
+    if written != size:
+        raise bad_entry(entry.path, f"no longer has its recorded size of {size:,} bytes")
     yield bytes(-written % tarfile.BLOCKSIZE)
 
 
-def members(
-    manifest: Manifest,
-    open_content: Callable[[Entry], AbstractContextManager[Readable]],
-    prefix: str = "",
-    mtime: int = 0,
-) -> Iterator[bytes]:
-    """Every entry of a manifest. `END` must follow to close the archive."""
-    for entry in manifest.entries:
-        if entry.has_content:
-            with open_content(entry) as stream:
-                yield from member(entry, chunks_of(stream), prefix, mtime)
-        else:
-            yield from member(entry, (), prefix, mtime)
+def _header(entry: Entry, prefix: str, size: int, mtime: int, writable: bool) -> bytes:
+    """In GNU's format, which carries names as raw bytes, whatever the locale of the tar that reads them."""
+    name = raw(prefix + entry.path)
+    mode = (0o444 if entry.kind == Kind.FILE else 0o555) | (0o200 if writable or not entry.has_content else 0)
+    if entry.has_content and not entry.target and len(name) <= tarfile.LENGTH_NAME and size < 8**11:
+        # tarfile takes ten times as long, which sets the pace for small files.
+        fields = b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, size, mtime)
+        checksum = b"%06o\0 " % (sum(name) + sum(fields) + _FILE_HEADER_SUM)
+        return name.ljust(tarfile.LENGTH_NAME, b"\0") + fields + checksum + _FILE_HEADER_END
+    info = tarfile.TarInfo(prefix + entry.path)
+    info.type = _TYPES.get(entry.kind, tarfile.LNKTYPE if entry.target else tarfile.REGTYPE)
+    info.mode, info.size, info.mtime = mode, size, mtime
+    info.linkname = prefix + entry.target if info.islnk() else entry.target
+    return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
 
 
 def gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Join small pieces, so that many small files do not mean many small writes."""
     buffer = bytearray()
     for piece in pieces:
-        buffer += piece
-        if len(buffer) >= CHUNK:
+        if buffer and len(buffer) + len(piece) > CHUNK:
             yield bytes(buffer)
             buffer.clear()
+        if len(piece) >= CHUNK:
+            yield piece
+        else:
+            buffer += piece
     if buffer:
         yield bytes(buffer)
 
@@ -137,9 +155,15 @@ def _broken(cause: object) -> BrokenArchive:
     return BrokenArchive(f"The tar archive is cut short or damaged: {cause}.")
 
 
-def read_archive(stream: Readable, keep: Callable[[Entry, Iterator[bytes]], str], max_files: int) -> Manifest:
-    """Read a tar stream, plain or compressed. `keep` takes each file's content and returns its SHA-256."""
-    builder = ManifestBuilder(max_files)
+def read_archive(stream: Readable, manifest: Manifest, keep: Callable[[Entry, Readable], str]) -> None:
+    """Read a tar stream into a manifest. `keep` takes each file's content and returns its SHA-256."""
+    for entry, content in entries(stream, manifest):
+        if content:
+            manifest.set_sha256(entry.path, keep(entry, content))
+
+
+def entries(stream: Readable, manifest: Manifest) -> Iterator[tuple[Entry, Readable | None]]:
+    """What a tar stream holds, plain or compressed, each once `manifest` has accepted it. Links are checked last."""
     stream = peeked = _Peeked(stream)
     if compression := next((name for magic, name in _COMPRESSIONS.items() if peeked.head.startswith(magic)), ""):
         stream = _Decompressed(peeked, compression)
@@ -148,35 +172,40 @@ def read_archive(stream: Readable, keep: Callable[[Entry, Iterator[bytes]], str]
             while info := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # It would grow with every file.
                 if path := clean_path(info.name):
-                    builder.add(_entry(tar, info, path, builder, keep))
+                    manifest.add(entry := _entry(info, path, manifest))
+                    yield entry, _Content(tar, info) if info.isreg() else None
                 elif not info.isdir():
                     raise bad_entry(info.name, "has no name")
     except tarfile.TarError as error:
         raise _broken(error) from None
     while compression and stream.read(CHUNK):  # The checksum comes after the archive's end.
         pass
-    return builder.finish()
+    manifest.check_links()
 
 
-def _entry(
-    tar: tarfile.TarFile,
-    info: tarfile.TarInfo,
-    path: str,
-    builder: ManifestBuilder,
-    keep: Callable[[Entry, Iterator[bytes]], str],
-) -> Entry:
+class _Content:
+    def __init__(self, tar: tarfile.TarFile, info: tarfile.TarInfo) -> None:
+        self._file = cast(Readable, tar.extractfile(info))
+
+    def read(self, size: int, /) -> bytes:
+        try:
+            return self._file.read(size)
+        except tarfile.TarError as error:
+            raise _broken(error) from None
+
+
+def _entry(info: tarfile.TarInfo, path: str, manifest: Manifest) -> Entry:
     if info.isdir():
         return Entry(path, Kind.FOLDER)
     if info.issym():
         return Entry(path, Kind.LINK, target=info.linkname)
     if info.islnk():
-        original = builder.entries.get(clean_path(info.linkname))
+        original = manifest.get(clean_path(info.linkname))
         if original is None or original.kind == Kind.FOLDER:
             raise bad_entry(path, "is a hard link to nothing in the folder")
-        return replace(original, path=path)
+        return original._replace(path=path, target=original.target or original.path)
     if not info.isreg():
-        raise bad_entry(path, "is a device, a pipe or a socket")
-    if info.size < 0:
-        raise _broken("negative size")
-    entry = Entry(path, Kind.EXECUTABLE if info.mode & 0o100 else Kind.FILE, info.size)
-    return replace(entry, sha256=keep(entry, chunks_of(cast(Readable, tar.extractfile(info)))))
+        raise bad_entry(path, NOT_A_FILE)
+    if not 0 <= info.size < 1 << 62:
+        raise _broken("impossible size")
+    return Entry(path, Kind.EXECUTABLE if info.mode & 0o100 else Kind.FILE, info.size)

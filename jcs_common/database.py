@@ -19,9 +19,10 @@ def now() -> datetime:
     return moment
 
 
-def lock_until_commit(name: str) -> None:
+def lock_until_commit(name: str, *, shared: bool = False) -> None:
+    function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(f"jcs.{name}".encode())])
+        cursor.execute(f"SELECT {function}(%s)", [zlib.crc32(f"jcs.{name}".encode())])
 
 
 def next_id(model: type[models.Model]) -> int:

@@ -70,7 +70,7 @@ def load_one(content: bytes, limits: Limits) -> Document:
 
 def load_all(content: bytes, limits: Limits) -> list[Document]:
     check_size(len(content), limits)
-    text = _decode(content)
+    text = decode(content)
     documents = _load_json(text, limits) or _load_yaml(text, limits)
     if not documents:
         raise Invalid("The document is empty.", code="empty")
@@ -86,7 +86,7 @@ def _too_deep(limits: Limits) -> Invalid:
     return Invalid(f"The document is nested deeper than the limit of {limits.document_depth}.", code="limit_exceeded")
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
     encoding = json.detect_encoding(content)
     try:
         return content.decode(encoding).lstrip("\ufeff")

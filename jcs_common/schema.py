@@ -19,7 +19,7 @@ from pydantic_core import ErrorDetails
 from jcs_common.errors import Invalid, Problem, shown, unknown
 from jcs_common.limits import Limits
 from jcs_common.names import check_name, normalise
-from jcs_common.quantities import format_duration, parse_duration
+from jcs_common.quantities import format_duration, format_size, parse_duration, parse_size
 
 MAX_PROBLEMS = 20
 T = TypeVar("T")
@@ -135,6 +135,7 @@ SCALAR = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}, {"typ
 Name = Annotated[str, AfterValidator(_check_name)]
 Reference = Annotated[str, AfterValidator(normalise)]
 Scalar = Annotated[str, SCALAR]
+Size = Annotated[str, canonical(parse_size, format_size)]
 Duration = Annotated[str, canonical(parse_duration, format_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 # One item may stand for a list of one; repeats count once.

@@ -8,7 +8,7 @@ from typing import TypeVar
 from django.core.exceptions import ImproperlyConfigured
 
 from jcs_common.limits import Limits
-from jcs_common.quantities import parse_size
+from jcs_common.quantities import parse_duration, parse_size
 
 T = TypeVar("T")
 
@@ -31,6 +31,11 @@ def flag(text: str) -> bool:
     if text.lower() not in ("true", "false", "1", "0", "yes", "no", "on", "off"):
         raise ValueError(f"{text!r} is neither true nor false.")
     return text.lower() in ("true", "1", "yes", "on")
+
+
+def retention(name: str, default: int) -> int | None:
+    is_forever = os.environ.get(name, "").strip().lower() == "forever"
+    return None if is_forever else setting(name, parse_duration, default)
 
 
 def log_level(text: str) -> str:

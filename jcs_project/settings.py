@@ -29,6 +29,9 @@ JCS_RETRY_DELAY_SECONDS = setting("JCS_RETRY_DELAY", parse_duration, 2)
 JCS_FAULT_RETRIES = setting("JCS_FAULT_RETRIES", count, 3)
 JCS_CLUSTER_LOSS_SECONDS = setting("JCS_CLUSTER_LOSS_AFTER", parse_duration, 600)
 JCS_KEEP_FAILED_SECONDS = setting("JCS_KEEP_FAILED_OUTPUT", parse_duration, 7 * 86400)
+JCS_KEEP_LOGS_SECONDS = environment.retention("JCS_KEEP_LOGS", 180 * 86400)
+JCS_KEEP_EVENTS_SECONDS = environment.retention("JCS_KEEP_EVENTS", 180 * 86400)
+JCS_KEEP_UPLOADS_SECONDS = setting("JCS_KEEP_UPLOADS", parse_duration, 2 * 86400)
 
 SECRET_KEY = os.environ.get("JCS_SECRET_KEY") or _home.secret_key()
 JCS_ENCRYPTION_KEYS = words("JCS_ENCRYPTION_KEY") or [_home.encryption_key()]
@@ -168,6 +171,7 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": setting("JCS_LOG_LEVEL", environment.log_level, "INFO")},
     "loggers": {
+        "botocore": {"level": "WARNING"},  # Below that, it logs signatures.
         "celery": {"level": "WARNING"},
         "kombu": {"level": "ERROR"},
         "django": {"handlers": [], "level": "WARNING"},

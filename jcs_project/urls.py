@@ -9,13 +9,15 @@ from accounts.api import ProjectViewSet, SecretViewSet, TokenViewSet
 from clusters.api import ClusterViewSet, FlavourViewSet, ImageViewSet
 from jcs_project import api, health
 from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
-from storage.api import PackageViewSet, StoreViewSet, VersionViewSet
+from storage.api.packages import PackageViewSet, StoreViewSet, VersionViewSet
+from storage.api.uploads import UploadViewSet
 
 router = SimpleRouter()
 router.register("tasks", TaskViewSet, "task")
 router.register("jobs", JobViewSet, "job")
 router.register("packages", PackageViewSet, "package")
 router.register("packages/(?P<name>[^/]+)/versions", VersionViewSet, "version")
+router.register("uploads", UploadViewSet, "upload")
 router.register("clusters", ClusterViewSet, "cluster")
 router.register("flavours", FlavourViewSet, "flavour")
 router.register("images", ImageViewSet, "image")

@@ -11,3 +11,4 @@ class JobsConfig(AppConfig):
     def ready(self) -> None:
         # Models cannot be imported until the apps are loaded.
         occupancy.register(import_module("jobs.snapshots").add_attempts)
+        import_module("storage.pins").register(import_module("jobs.pins"))

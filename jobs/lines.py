@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 from django.db import connection
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import F, QuerySet
 from django.db.models.functions import Coalesce
 
 from clusters.resources import Resources
-from jobs.models import Attempt, Job, JobInput, Queue
+from jobs.models import Job, JobInput, Queue
 from jobs.placement.snapshot import Input, Line, Waiting
 from jobs.placement.turns import LOOK_AHEAD
-from jobs.states import Phase
-from storage.models import Copy, CopyState, Version
+from storage import copies
+from storage.models import Version
 
 _FIRST_PAGE = 3
 Row = tuple[int, int, int | None]  # Id, priority and time limit.
@@ -46,10 +47,7 @@ def queued_lines(on_unreadable: OnUnreadable | None = None) -> list[Line]:
     lines = _lines(Job.objects.filter(pk__in=[rows[0][0] for rows in heads.values()]), on_unreadable)
     with_data = [row[0] for _, line in lines if line.demand.moves_data for row in heads[line.shape]]
     inputs = _inputs(with_data)
-    return [
-        Line(line.shape, line.queue, line.demand, _jobs(line, heads[line.shape], inputs), line.user)
-        for _, line in lines
-    ]
+    return [replace(line, jobs=_jobs(line, heads[line.shape], inputs)) for _, line in lines]
 
 
 def as_waiting(jobs: QuerySet[Job]) -> dict[int, tuple[Line, Waiting]]:
@@ -61,16 +59,19 @@ def as_waiting(jobs: QuerySet[Job]) -> dict[int, tuple[Line, Waiting]]:
     }
 
 
-def presence(versions: Collection[Version]) -> defaultdict[int, frozenset[str]]:
-    """By version: the clusters that have it, or are getting it for an attempt that still waits."""
-    found: defaultdict[int, frozenset[str]] = defaultdict(frozenset)
-    is_coming = Exists(Attempt.objects.filter(copies=OuterRef("pk"), phase=Phase.STAGING))
-    rows = Copy.objects.filter(
-        Q(state=CopyState.READY) | is_coming, version__in=versions, workdir=F("cluster__workdir")
-    )
-    for version_id, cluster in rows.values_list("version", "cluster__name"):
-        found[version_id] |= {cluster}
-    return found
+def as_inputs(versions: Collection[Version]) -> dict[int, Input]:
+    """By version id, and without a name. One that has been deleted is left out."""
+    present: defaultdict[int | None, frozenset[str]] = defaultdict(frozenset)
+    rows = copies.current().filter(copies.is_present(), tree__in={version.tree_id for version in versions})
+    for tree_id, cluster in rows.values_list("tree", "cluster__name"):
+        present[tree_id] |= {cluster}
+    inputs = {}
+    for version in versions:
+        if tree := version.tree:
+            home = tree.cluster.name if tree.cluster else ""
+            where = present[tree.pk] | ({home} if home else set())
+            inputs[version.pk] = Input("", str(version), tree.size, where, "", tree.pk, home, tree.no_copy)
+    return inputs
 
 
 def _lines(jobs: QuerySet[Job], on_unreadable: OnUnreadable | None = None) -> list[tuple[Job, Line]]:
@@ -108,9 +109,11 @@ def _inputs(job_ids: Collection[int]) -> defaultdict[int, list[Input]]:
         return inputs
     resolved = Coalesce("version", "source__output", "source_sweep__output")
     rows = list(JobInput.objects.filter(job__in=job_ids).values_list("job", "name", "cluster", resolved))
-    versions = Version.objects.select_related("package").in_bulk({row[-1] for row in rows} - {None})
-    present = presence(list(versions.values()))
+    versions = Version.objects.filter(pk__in={row[-1] for row in rows} - {None}).select_related(
+        "package", "tree__cluster"
+    )
+    unnamed = as_inputs(list(versions.defer("lineage", "tree__cluster__inventory")))
     for job_id, name, cluster, version_id in rows:
-        if version := versions.get(version_id):
-            inputs[job_id].append(Input(name, str(version), version.size, present[version_id], cluster))
+        if found := unnamed.get(version_id):
+            inputs[job_id].append(replace(found, name=name, cluster=cluster))
     return inputs

@@ -4,6 +4,7 @@ from clusters.models import Cluster
 from jcs_common.lanes import Lane
 from jcs_common.nudges import Step
 from jobs.states import Phase
+from storage.nudges import STAGE as STAGE
 
 # On beat.
 JOB_LOOP = Step("jcs.job_loop")
@@ -14,7 +15,6 @@ PLACE = Step("jcs.place")
 GATHER = Step("jcs.gather", Lane.TRANSFERS)
 
 # For one cluster.
-STAGE = Step("jcs.stage", Lane.TRANSFERS, cap=3)
 LAUNCH = Step("jcs.launch")
 POLL = Step("jcs.poll")
 RETURN = Step("jcs.return", Lane.TRANSFERS, cap=3)

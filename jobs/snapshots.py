@@ -19,6 +19,7 @@ from jobs.lines import as_waiting
 from jobs.models import Attempt, Installation, Job, Queue
 from jobs.placement.snapshot import ClusterView, Grant, Memory, Owner, Progress, Snapshot, Stalled
 from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER, JobState, Phase, Reason
+from storage import cache
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ def _view(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
         {image.name: called for image in images if (called := image.on(cluster.name, abilities))},
         cluster.others,
         cluster.max_pending,
+        cluster.cache_size,
     )
 
 
@@ -74,7 +76,8 @@ def stored_memory() -> Memory:
 
 
 def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
-    now = database.now()
+    now, clusters = database.now(), list(clusters)
+    limited = [cluster for cluster in clusters if cluster.cache_size is not None]
     stalled = dict(stalled_attempts().order_by("pk").values_list("job", "phase")[:_STALLED_AT_ONCE])
     grants, of_job = _grants(now, stalled.keys())
     memory = stored_memory()
@@ -91,6 +94,7 @@ def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
             for each, phase in stalled.items()
             if each in of_job and each in jobs
         ],
+        {cluster.name: dict(cache.pinned(cluster).values_list("tree", "size")) for cluster in limited},
     )
 
 

@@ -122,7 +122,7 @@ PHASE_MOVES: dict[Phase, set[Phase]] = {
     _P.RUNNING: {_P.STOPPING, _P.RETURNING, _P.CLOSED},
     _P.STOPPING: {_P.RETURNING, _P.CLOSED},
     _P.RETURNING: {_P.CLEANING, _P.CLOSED},
-    _P.CLEANING: {_P.CLOSED},
+    _P.CLEANING: {_P.RETURNING, _P.CLOSED},  # Back, when a user asks for what it wrote.
 }
 
 

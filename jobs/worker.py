@@ -15,7 +15,9 @@ from clusters import health
 from clusters.models import Cluster, Health
 from jcs_common.lanes import Lane
 from jobs import nudges
-from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync
+from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync, tidy
+from storage import cache, garbage
+from storage.nudges import COLLECT_GARBAGE, EVICT
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,8 @@ def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False
 
 nudges.JOB_LOOP.runs(loop.job_loop)
 nudges.SYNC_CLUSTERS.runs(sync.sync_clusters)
-nudges.TIDY.runs(clean.tidy)
+nudges.TIDY.runs(tidy.tidy)
+COLLECT_GARBAGE.runs(garbage.collect_garbage)
 nudges.PLACE.runs(place.place)
 nudges.GATHER.runs(gather.gather)
 nudges.STAGE.runs(_by_cluster_id(stage.stage, is_transfer=True))
@@ -41,7 +44,8 @@ nudges.POLL.runs(_by_cluster_id(poll.poll))
 nudges.RETURN.runs(_by_cluster_id(collect.collect, is_transfer=True))
 nudges.CLEAN.runs(_by_cluster_id(clean.clean, is_transfer=True))
 nudges.SYNC.runs(_by_cluster_id(sync.sync))
-nudges.TIDY_CLUSTER.runs(_by_cluster_id(clean.tidy_cluster, is_transfer=True))
+nudges.TIDY_CLUSTER.runs(_by_cluster_id(tidy.tidy_cluster, is_transfer=True))
+EVICT.runs(_by_cluster_id(cache.evict, is_transfer=True))
 
 
 @worker_ready.connect

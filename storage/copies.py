@@ -1,38 +1,136 @@
-"""Which package versions are wanted, or present, on which cluster."""
+"""Which trees are wanted, or present, on which cluster."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
 
-from django.db.models import QuerySet
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
+from accounts.models import Project
 from clusters.models import Cluster
 from jcs_common.backoff import backoff
+from jcs_common.definitions import lock_definitions
+from jcs_common.errors import Conflict, Forbidden, NotFound
 from jcs_common.leases import Lease, update_unlocked
-from storage.models import Copy, CopyState, Version
+from jcs_common.quantities import describe_size
+from storage import cache, nudges, pins
+from storage.models import Copy, CopyState, Tree, Version
+
+# A copy that has not been seen for longer is looked at before a job queues for it.
+_TRUSTED_FOR = timedelta(minutes=10)
 
 
-def want(cluster: Cluster, version_ids: Collection[int]) -> dict[int, Copy]:
-    """The copy of each version, asked for if nobody has yet. However many jobs ask, there is one."""
-    if not version_ids:
+def current() -> QuerySet[Copy]:
+    """Those in their clusters' present workdirs, and not on their way out."""
+    return Copy.objects.filter(workdir=F("cluster__workdir"), tree__isnull=False)
+
+
+def is_present() -> Q:
+    """A job that went there would move nothing that is not being moved anyway."""
+    return Q(state=CopyState.READY) | ~Q(parts={}) | pins.is_awaited()
+
+
+def want(cluster: Cluster, trees: Collection[Tree]) -> dict[int, Copy]:
+    """The copy of each tree, by its id, asked for if nobody has yet. However many jobs ask, there is one.
+
+    The caller holds `lock_definitions` until it has pinned them, which keeps them from being evicted.
+    """
+    if not trees:
         return {}
-    Copy.objects.bulk_create(
-        [Copy(cluster=cluster, workdir=cluster.workdir, version_id=each, due_at=Now()) for each in sorted(version_ids)],
-        ignore_conflicts=True,
-    )
-    return {copy.version_id: copy for copy in on(cluster).filter(version__in=version_ids)}
+    new = [Copy(cluster=cluster, workdir=cluster.workdir, tree=each, size=each.size, due_at=Now()) for each in trees]
+    Copy.objects.bulk_create(sorted(new, key=lambda copy: copy.tree_id or 0), ignore_conflicts=True)
+    rows = cache.on(cluster).filter(tree__in=trees)
+    rows.filter(state=CopyState.READY, checked_at__lt=Now() - _TRUSTED_FOR).update(state=CopyState.WANTED, due_at=Now())
+    rows.filter(state=CopyState.FAILED).update(state=CopyState.WANTED, message="")
+    touch(rows)
+    return {copy.tree_id: copy for copy in rows if copy.tree_id}
 
 
-def record(cluster: Cluster, version: Version) -> None:
-    """For a new version, which was made on the cluster."""
-    version.copies.create(cluster=cluster, workdir=cluster.workdir, state=CopyState.READY, ready_at=Now())
+def touch(rows: QuerySet[Copy]) -> None:
+    update_unlocked(rows, used_at=Now())
 
 
-def on(cluster: Cluster) -> QuerySet[Copy]:
-    return Copy.objects.filter(cluster=cluster, workdir=cluster.workdir)
+@transaction.atomic
+def request(project: Project, version: Version, cluster: Cluster) -> None:
+    """Warm a cluster ahead of its jobs."""
+    lock_definitions()
+    cluster.refresh_from_db()
+    require_usable(project, cluster)
+    tree = version.content
+    if tree.cluster_id == cluster.pk:
+        return
+    if tree.no_copy:
+        raise Conflict(f"{version} is registered on {tree.cluster} with --no-copy.", code="no_copy")
+    in_use = sum(cache.pinned(cluster).exclude(tree=tree).values_list("size", flat=True))
+    if cluster.cache_size is not None and in_use + tree.size > cluster.cache_size:
+        size, limit, used = map(describe_size, (tree.size, cluster.cache_size, in_use))
+        detail = f"{version} has {size}. The cache of {cluster} holds {limit}, of which {used} is in use."
+        raise Conflict(detail, code="cache_full")
+    copy = want(cluster, [tree])[tree.pk]
+    doubt([copy.pk])
+    Copy.objects.filter(pk=copy.pk, state=CopyState.WANTED).update(is_requested=True)
+    nudges.STAGE.nudge(cluster.pk, machine=cluster.machine)
 
 
-def mark_ready(lease: Lease[Copy]) -> None:
-    lease.held().update(state=CopyState.READY, ready_at=Now(), failures=0, message="", due_at=None, lease_token=None)
+def withdraw(version: Version, cluster: Cluster) -> None:
+    if version.content.cluster_id == cluster.pk:
+        raise Conflict(f"{version} is registered on {cluster}, and JCS never removes that.", code="registered")
+    if not (copy := cache.on(cluster).filter(tree=version.tree).first()):
+        raise NotFound(f"{cluster} has no copy of {version}.")
+    evict(copy)
+
+
+@transaction.atomic
+def evict(copy: Copy) -> None:
+    """Remove a copy, or stop it on its way."""
+    lock_definitions()
+    rows = Copy.objects.filter(pk=copy.pk)
+    if rows.filter(pins.users().hold_copy()).exists():
+        raise Conflict(f"A job on {copy.cluster} uses this copy. Wait for it, or cancel it.", code="in_use")
+    cache.condemn(rows)
+
+
+def require_usable(project: Project, cluster: Cluster) -> None:
+    if not pins.users().may_use(project, cluster):
+        raise Forbidden(f"No queue that is open to the project {project.name!r} has the cluster {cluster.name!r}.")
+    if not cluster.abilities.data:
+        raise Conflict(f"{cluster} has no workdir that JCS can reach, so it holds no data.", code="no_workdir")
+
+
+def record(cluster: Cluster, tree: Tree, key: str) -> None:
+    """For a folder that was made on the cluster, and is now a copy under this key."""
+    here = {"cluster": cluster, "workdir": cluster.workdir, "key": key, "size": tree.size}
+    made = Copy(**here, tree=tree, state=CopyState.READY, bytes_done=tree.size, checked_at=Now())
+    # If the cluster has that tree already, the first is not inserted and the second is.
+    spare = Copy(**here, state=CopyState.EVICTING, due_at=Now())
+    Copy.objects.bulk_create([made, spare], ignore_conflicts=True)
+
+
+def record_linkable(tree: Tree, parts: Mapping[str, Tree]) -> None:
+    """A cluster that has all of a tree's subfolders can make it without moving anything."""
+    found: dict[tuple[int, str], dict[int | None, str]] = {}
+    for copy in current().filter(tree__in=parts.values(), state=CopyState.READY):
+        found.setdefault((copy.cluster_id, copy.workdir), {})[copy.tree_id] = copy.key
+    for (cluster_id, workdir), keys in found.items():
+        if all(part.pk in keys for part in parts.values()):
+            by_name = {name: keys[part.pk] for name, part in parts.items()}
+            copy = Copy(cluster_id=cluster_id, workdir=workdir, tree=tree, size=tree.size, parts=by_name, due_at=Now())
+            Copy.objects.bulk_create([copy], ignore_conflicts=True)
+
+
+def mark_ready(lease: Lease[Copy], **fields: object) -> None:
+    _settle(lease, CopyState.READY, "", checked_at=Now(), bytes_done=F("size"), due_at=None, **fields)
+
+
+def mark_failed(lease: Lease[Copy], message: str) -> bool:
+    """It stays due, for an attempt that has come to wait for it meanwhile."""
+    return _settle(lease, CopyState.FAILED, message, bytes_done=0, due_at=Now())
+
+
+def _settle(lease: Lease[Copy], state: CopyState, message: str, **fields: object) -> bool:
+    done = {"is_requested": False, "failures": 0, "parts": {}, "lease_token": None, "used_at": Now()}
+    return bool(lease.held().update(state=state, message=message, **done, **fields))
 
 
 def postpone(lease: Lease[Copy], failures: int, message: str) -> bool:
@@ -41,6 +139,6 @@ def postpone(lease: Lease[Copy], failures: int, message: str) -> bool:
 
 
 def doubt(copy_ids: Iterable[int]) -> None:
-    """Have these looked for again, because a job found one of them gone."""
+    """Have these looked at again before they are used."""
     ready = Copy.objects.filter(pk__in=copy_ids, state=CopyState.READY)
     update_unlocked(ready, state=CopyState.WANTED, due_at=Now())

@@ -1,30 +1,69 @@
 import os
-from typing import Any
+from typing import Any, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from accounts.models import Project
+from jcs_common import credentials
 from jcs_common.definitions import Definition, DefinitionSpec, all_by_name
-from jcs_common.errors import Conflict, Invalid
+from jcs_common.errors import Conflict, Invalid, shown
 from jcs_common.schema import FieldError, Reference, Several
 from storage.models import DEFAULT_STORE, ProjectStore, Store
+from storage.stores import s3
+from storage.stores.base import StoreUnavailable
+
+ACCESS_FIELDS = ("endpoint", "region", "access_key", "secret_key")
 
 
 class StoreSpec(DefinitionSpec):
-    reserved = frozenset({"endpoint", "region", "access_key", "secret_key"})
-
-    url: str = Field(description="A folder that every machine of JCS sees.")
+    url: str = Field(description="s3://bucket/prefix, or a folder that every machine of JCS sees.")
+    endpoint: str | None = Field(None, description="Like https://s3.example.org. Default: Amazon's.")
+    region: str | None = Field(None, pattern="^[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$")
+    access_key: str | None = Field(None, description="Default: the credentials of each machine of JCS.")
+    secret_key: str | None = Field(None, description="Stored encrypted, and never shown.")
+    read_only: bool = Field(False, description="For a bucket that packages are only registered from.")
     default_for: Several[Reference] = Field([], description="Projects whose packages go here.")
 
     @field_validator("url")
     @classmethod
-    def _folder(cls, url: str) -> str:
-        if url.lower().startswith("s3://"):
-            raise FieldError("S3 stores are not supported by this version of JCS.", code="not_supported")
+    def _place(cls, url: str) -> str:
+        if s3.is_s3(url.strip()):
+            return s3.clean_url(url.strip())
         path = os.path.normpath(os.path.expanduser(url.removeprefix("file://")))
         if not path.startswith("/") or not path.strip("/"):
-            raise ValueError("A store must be the absolute path of a folder, such as /data/jcs.")
+            raise ValueError("A store is s3://bucket/prefix, or the absolute path of a folder, such as /data/jcs.")
         return path
+
+    @field_validator("endpoint")
+    @classmethod
+    def _address(cls, endpoint: str) -> str:
+        address = urlsplit(endpoint := endpoint.strip().rstrip("/"))
+        if "@" in endpoint:
+            raise ValueError("An endpoint holds no keys. Give access_key and secret_key.")
+        is_plain = endpoint.isascii() and address.port != 0 and not set(endpoint) & set(" _?#")
+        if address.scheme not in ("http", "https") or not address.hostname or not is_plain:
+            raise ValueError(f"{shown(endpoint)} is not an address. Write it like https://s3.example.org.")
+        return endpoint
+
+    @field_validator("access_key", "secret_key")
+    @classmethod
+    def _key(cls, key: str) -> str:
+        if not (key.isascii() and (key := key.strip()).isprintable() and key):
+            raise ValueError("A key is one line of plain ASCII.")
+        return key
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        for name in (*ACCESS_FIELDS, "read_only"):
+            if getattr(self, name) and not s3.is_s3(self.url):
+                raise FieldError("This is only for a store at s3://.", name)
+        if bool(self.access_key) != bool(self.secret_key):
+            missing = "secret_key" if self.access_key else "access_key"
+            raise FieldError("Give both access_key and secret_key, or neither.", missing, code="required")
+        if self.read_only and (self.default_for or self.name == DEFAULT_STORE):
+            raise FieldError("A store that is a default must be writable.", "read_only")
+        return self
 
 
 class StoreDefinition(Definition[Store, StoreSpec]):
@@ -33,28 +72,41 @@ class StoreDefinition(Definition[Store, StoreSpec]):
 
     def write(self, row: Store, spec: StoreSpec) -> None:
         projects = all_by_name(Project.objects.all(), spec.default_for, "default_for")
-        if row.url != spec.url:
-            row.url = spec.url
-            _adopt_folder(row)
+        before = row.url, row.access, row.read_only
+        row.url, row.read_only = spec.url, spec.read_only
+        row.access = {name: value for name in ACCESS_FIELDS if (value := getattr(spec, name))}
+        secret = [(row.access, "secret_key", "secret_key")] if spec.secret_key else []
+        row.credentials = credentials.hide(secret, row.credentials)
+        if (row.url, row.access, row.read_only) != before:
+            _adopt(row)
         row.save()
         row.defaults.all().delete()
         for project in projects:
             ProjectStore.objects.update_or_create(project=project, defaults={"store": row})
 
     def describe(self, row: Store) -> dict[str, Any]:
-        projects = sorted(row.defaults.values_list("project__name", flat=True))
-        return {"name": row.name, "url": row.url, "default_for": projects}
+        return {
+            "name": row.name,
+            "url": row.url,
+            **{name: row.access.get(name) for name in ACCESS_FIELDS},
+            "read_only": row.read_only,
+            "default_for": sorted(row.defaults.values_list("project__name", flat=True)),
+        }
 
     def check_unused(self, row: Store) -> None:
         if row.name == DEFAULT_STORE:
             raise Conflict("The default store cannot be deleted: projects without one use it.", code="in_use")
 
 
-def _adopt_folder(row: Store) -> None:
-    sample = row.versions.select_related("package").last() if row.pk else None
-    if sample and not row.connect().has(sample.package.project_id, sample.digest):
-        raise Invalid(f"{row.url} does not hold this store's packages. Move or copy them there first.", attr="url")
+def _adopt(row: Store) -> None:
+    objects = row.connect()
+    sample = row.blobs.filter(trees__isnull=False).last() if row.pk else None
     try:
-        row.connect().create()
-    except OSError as error:
-        raise Invalid(f"Cannot create {row.url}: {error.strerror}.", attr="url") from None
+        if row.read_only:
+            objects.check()
+        else:
+            objects.create()
+        if sample and objects.size_of(sample.name) is None:
+            raise Invalid(f"{row.url} does not hold this store's packages. Move or copy them there first.", attr="url")
+    except StoreUnavailable as error:
+        raise Invalid(str(error), code="store_unavailable", attr="url") from None

@@ -1,74 +1,56 @@
-"""Making, finding and reading package versions."""
+"""Making, finding and deleting package versions."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.functions import Now
 
 from accounts.models import Project
-from jcs_common import archives
 from jcs_common.database import lock_until_commit
 from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid, NotFound, shown
-from jcs_common.manifest import Entry, Kind, Manifest, ManifestBuilder, clean_path
-from storage.models import DEFAULT_STORE, Package, Store, Version
+from storage import nudges, pins
+from storage.models import DEFAULT_STORE, Package, Store, Tree, Version
 
-
-@dataclass(frozen=True)
-class Content:
-    """A manifest that is safe in a store, with all that it lists."""
-
-    store: Store
-    digest: str
-    size: int
-    file_count: int
+_NAMED = 3
 
 
 def store_for(project: Project, name: str | None = None, attr: str = "store") -> Store:
+    """One to write to."""
     chosen = None if name else Store.objects.filter(defaults__project=project).first()
-    return chosen or by_name(Store.objects.all(), name or DEFAULT_STORE, attr)
+    store = chosen or by_name(Store.objects.all(), name or DEFAULT_STORE, attr)
+    if store.read_only:
+        raise Invalid(f"The store {store.name!r} is read-only.", code="read_only", attr=attr)
+    return store
 
 
-def keep_archive(stream: archives.Readable, store: Store, project_id: int, expected_digest: str = "") -> Content:
-    with store.connect().writing(project_id) as writer:
-        manifest = archives.read_archive(
-            stream, lambda _, chunks: writer.add(chunks), settings.JCS_LIMITS.package_files
-        )
-        digest = writer.add(manifest.lines())
-        if expected_digest and digest != expected_digest:
-            raise Conflict("The upload does not match its digest. Did a file change meanwhile?", attr="digest")
-    return Content(store, digest, manifest.size, manifest.file_count)
+def live_versions() -> QuerySet[Version]:
+    return Version.objects.filter(deleted_at=None)
 
 
-def keep_together(folders: Mapping[str, Version], store: Store, project_id: int) -> Content:
-    """One manifest with each version as a subfolder. They are all in `store`, so no content is copied."""
-    builder = ManifestBuilder(settings.JCS_LIMITS.package_files)
-    for name, version in folders.items():
-        builder.add(Entry(clean_path(name), Kind.FOLDER))
-        for entry in manifest_of(version).entries:
-            builder.add(replace(entry, path=clean_path(f"{name}/{entry.path}")))
-    manifest = builder.finish()
-    with store.connect().writing(project_id) as writer:
-        digest = writer.add(manifest.lines())
-    return Content(store, digest, manifest.size, manifest.file_count)
+def live_packages(project: Project) -> QuerySet[Package]:
+    return project.packages.filter(Exists(live_versions().filter(package=OuterRef("pk"))))
 
 
 @transaction.atomic
-def add_version(project_id: int, name: str, content: Content, user_id: int) -> Version:
+def add_version(
+    project_id: int, name: str, tree: Tree, user_id: int, lineage: Mapping[str, Any] | None = None
+) -> Version:
     package = _lock_package(project_id, name)
     package.last_number += 1
     package.save(update_fields=["last_number"])
-    return package.versions.create(number=package.last_number, created_by_id=user_id, **vars(content))
+    return package.versions.create(number=package.last_number, tree=tree, created_by_id=user_id, lineage=lineage)
 
 
 @transaction.atomic
-def add_version_if_changed(project: Project, name: str, content: Content, user: User) -> tuple[Version, bool]:
-    newest = _lock_package(project.pk, name).versions.order_by("number").last()
-    if newest and (newest.digest, newest.store_id) == (content.digest, content.store.pk):
+def add_version_if_changed(project: Project, name: str, tree: Tree, user: User) -> tuple[Version, bool]:
+    newest = live_versions().filter(package=_lock_package(project.pk, name)).order_by("number").last()
+    if newest and newest.tree_id == tree.pk:
         return newest, False
-    return add_version(project.pk, name, content, user.pk), True
+    return add_version(project.pk, name, tree, user.pk), True
 
 
 def _lock_package(project_id: int, name: str) -> Package:
@@ -80,23 +62,32 @@ def _lock_package(project_id: int, name: str) -> Package:
 def find_version(project: Project, reference: str, attr: str | None = None) -> Version:
     """`name:3`, or the newest for `name` or `name:latest`."""
     name, colon, number = reference.partition(":")
-    package = by_name(project.packages.all(), name, attr)
-    versions = package.versions.select_related("store", "created_by").order_by("number")
+    package = by_name(live_packages(project), name, attr)
+    everything = package.versions.select_related("tree__store", "tree__cluster", "created_by").order_by("number")
+    live = asked = everything.filter(deleted_at=None)
     if colon and number.lower() != "latest":
         is_number = number.isascii() and number.isdecimal() and len(number) < 10
-        versions = versions.filter(number=number) if is_number else versions.none()
-    if version := versions.last():
+        asked = everything.filter(number=number) if is_number else everything.none()
+    if (version := asked.last()) and not version.deleted_at:
         return version
-    detail = f"The package {name!r} has no version {shown(number)}. The newest is {name}:{package.last_number}."
+    flaw = f"{version} has been deleted" if version else f"The package {name!r} has no version {shown(number)}"
+    detail = f"{flaw}. The newest is {live.last()}."
     raise Invalid(detail, code="unknown_package", attr=attr) if attr else NotFound(detail)
 
 
-def manifest_of(version: Version) -> Manifest:
-    with version.store.connect().open(version.package.project_id, version.digest) as stream:
-        return Manifest.from_lines(stream)
+def keep_until_commit(versions: QuerySet[Version]) -> None:
+    """For a transaction that makes jobs need these. It refuses if one has been deleted."""
+    lock_until_commit("versions", shared=True)
+    if deleted := versions.exclude(deleted_at=None).first():
+        raise Conflict(f"{deleted} has been deleted, so no job can read it.", code="input_deleted")
 
 
-def archive_members(version: Version, manifest: Manifest, prefix: str = "") -> Iterator[bytes]:
-    store, project_id = version.store.connect(), version.package.project_id
-    mtime = int(version.created_at.timestamp())
-    return archives.members(manifest, lambda entry: store.open(project_id, entry.sha256), prefix, mtime)
+@transaction.atomic
+def delete_versions(versions: Collection[Version]) -> None:
+    """All or none. Their content goes with the next collection, unless it is registered or another version has it."""
+    lock_until_commit("versions")
+    if jobs := pins.users().needing(versions):
+        names = ", ".join(jobs[:_NAMED]) + (" and more" if jobs[_NAMED:] else "")
+        raise Conflict(f"It is needed by unfinished jobs: {names}. Wait for them, or cancel them.", code="in_use")
+    live_versions().filter(pk__in=[each.pk for each in versions]).update(tree=None, deleted_at=Now())
+    nudges.COLLECT_GARBAGE.nudge()

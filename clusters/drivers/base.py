@@ -67,6 +67,7 @@ class Launch:
     image: str = ""  # As the cluster calls it.
     code: str = ""  # A folder to start in a private copy of.
     inputs: Sequence[str] = ()  # Folders that must exist.
+    copies: Sequence[str] = ()  # Those of them that are in the cache, and must be whole.
     checkpoint: str = ""
     resources: Resources = field(default_factory=Resources)  # Of each node; types are the site's own.
     nodes: int = 1

@@ -44,6 +44,8 @@ class Containers:
     def objection(self, launch: Launch, workdir: Workdir) -> str | None:
         if launch.image and set(workdir.root) & set(":,"):
             return "A workdir with ':' or ',' in its path cannot be mounted in a container."
+        if launch.image and (odd := next((each for each in launch.inputs if set(each) & set(":,")), None)):
+            return f"The input {odd} has ':' or ',' in its path, so it cannot be mounted in a container."
         return None
 
     def command(self, launch: Launch, workdir: Workdir) -> str:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from clusters.drivers.base import Launch
 from clusters.drivers.job_script import exports, job_scripts
 from clusters.shells.quoting import join, quote
-from clusters.workdir import Workdir
+from clusters.workdir import WHOLE_FUNCTION, Workdir
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,10 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
         "announce": "yes" if how.announce else "",
     }
     checks = [f"[ -d {quote(folder)} ]" for folder in (launch.code, *launch.inputs) if folder]
+    checks += [f'{{ [ "$rank" != 0 ] || is_whole {quote(folder)}/..; }}' for folder in launch.copies]
     lines = [
         how.first,
+        WHOLE_FUNCTION if launch.copies else "",
         # A name that was inherited from an image or a profile would reach the job with our value.
         f"unset {' '.join(values)}",
         *(f"{name}={quote(str(value))}" for name, value in values.items()),

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 
 from clusters.errors import Busy, ClusterError, Unavailable
 from clusters.shells.framing import Call, Channel
@@ -19,6 +20,7 @@ class Shell(ABC):
 
     # Whether a script lives on when its channel is killed, and so needs a timeout of its own.
     is_remote = True
+    _is_interrupted = False
 
     @abstractmethod
     def open(self, program: str, timeout: float) -> AbstractContextManager[Channel]:
@@ -35,7 +37,7 @@ class Shell(ABC):
 
     def feed(self, script: str, chunks: Iterable[bytes], timeout: float) -> bytes:
         """Run a short script with `chunks` as its input, and return its output."""
-        with ThreadPoolExecutor(1) as reader, self._start(script, timeout) as call:
+        with ThreadPoolExecutor(1) as reader, self.converse(script, timeout) as call:
             output = reader.submit(lambda: b"".join(chunks_of(call)))
             try:
                 # A script that stops reading has failed, and says why at the end of its output.
@@ -50,21 +52,22 @@ class Shell(ABC):
     @contextmanager
     def stream(self, script: str, timeout: float) -> Iterator[Readable]:
         """Run a short script and read its output as it comes. Leaving the block checks how it ended."""
-        with self._start(script, timeout) as call:
+        with self.converse(script, timeout) as call:
             call.channel.end_input()
             yield call
             for _ in chunks_of(call):
                 pass
 
     @contextmanager
-    def _start(self, script: str, timeout: float) -> Iterator[Call]:
+    def converse(self, script: str, timeout: float) -> Iterator[Call]:
+        """Run a short script, to write to its channel and read its lines by turns."""
         if self.is_remote:
             limit = f'! command -v timeout >/dev/null || set -- timeout {timeout + 5:.0f} "$@"'
             script = f'set -- sh -c {shlex.quote(script)}; {limit}; exec "$@"'
         deadline = time.monotonic() + timeout
         while True:
             call = Call(timeout)
-            with self.open(call.program, timeout) as channel, call.over(channel):
+            with self.open(call.program, timeout) as channel, call.over(channel), self._tracking(channel):
                 if call.start(script):
                     yield call
                     return
@@ -72,3 +75,23 @@ class Shell(ABC):
             if not isinstance(refusal, Busy) or time.monotonic() > deadline:
                 raise refusal
             time.sleep(_BUSY_PAUSE)
+
+    def interrupt(self) -> None:
+        """From any thread: make this object's calls fail, those in flight and all later ones."""
+        self._is_interrupted = True
+        for channel in self._channels.copy():
+            channel.kill()
+
+    @cached_property
+    def _channels(self) -> set[Channel]:
+        return set()
+
+    @contextmanager
+    def _tracking(self, channel: Channel) -> Iterator[None]:
+        self._channels.add(channel)
+        try:
+            if self._is_interrupted:
+                raise Unavailable("The call was interrupted.")
+            yield
+        finally:
+            self._channels.discard(channel)

@@ -76,6 +76,17 @@ class Call:
         """Raises the script's own error at the end of its output, before a reader can blame the data."""
         while self._status is None and len(self._buffer) < size + len(self._mark):
             self._read_on()
+        return self._take(size)
+
+    def readline(self) -> bytes:
+        """Empty once the script has ended well."""
+        searched = 0
+        while (end := self._buffer.find(b"\n", searched)) < 0 and self._status is None:
+            searched = len(self._buffer)
+            self._read_on()
+        return self._take(end + 1 if end >= 0 else len(self._buffer) + 1)
+
+    def _take(self, size: int) -> bytes:
         data = bytes(self._buffer[:size])
         del self._buffer[:size]
         if len(data) < size and self._status:

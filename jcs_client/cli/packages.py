@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jcs_client import BadInput
 from jcs_client.base import Object
 from jcs_client.cli.common import (
     Json,
@@ -15,11 +16,15 @@ from jcs_client.cli.common import (
     print_list,
     print_table,
 )
+from jcs_client.cli.progress import showing
+from jcs_common.names import normalise
 from jcs_common.quantities import describe_size
 
-app = group("Push, pull and list packages of code, data and weights.")
+app = group("Packages of code, data and weights, and their copies on clusters.")
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
+Reference = Annotated[str, typer.Argument(metavar="NAME[:VERSION]")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files in DIR that differ.")]
 
 
 @app.command()
@@ -27,23 +32,105 @@ def push(
     folder: Folder,
     name: str,
     store: Annotated[str | None, typer.Option(help="Default: the project's.")] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Send everything, to mend what the store has lost.")] = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Upload a folder as a package's next version. An unchanged folder makes none."""
-    _report(connect(project).push(folder, name, store=store), as_json)
+    """Upload a folder as a package's next version. Only what changed is sent, and .jcsignore is honoured."""
+    with showing(client := connect(project)) as display:
+        version = client.push(folder, name, store=store, repair=repair)
+    sending = display.latest.get("sending")
+    report(version, as_json, f", sent {describe_size(sending.moved)}" if sending else ", unchanged")
 
 
 @app.command()
 def pull(
-    reference: Annotated[str, typer.Argument(metavar="NAME[:VERSION]")],
-    folder: Folder,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files in DIR that differ.")] = False,
+    reference: Reference, folder: Folder, overwrite: Overwrite = False, project: Project = None, as_json: Json = False
+) -> None:
+    """Download a package into a folder. After a failure, the same command resumes."""
+    with showing(client := connect(project)):
+        version = client.pull(reference, folder, overwrite=overwrite)
+    report(version, as_json)
+
+
+@app.command()
+def register(
+    name: str,
+    source: Annotated[str, typer.Argument(metavar="CLUSTER:/PATH|s3://BUCKET/PREFIX")],
+    no_copy: Annotated[
+        bool, typer.Option("--no-copy", help="Keep the data, and so its jobs, on that cluster.")
+    ] = False,
+    store: Annotated[str | None, typer.Option(help="The S3 store whose keys open the bucket.")] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Download a package into a folder."""
-    _report(connect(project).pull(reference, folder, overwrite=overwrite), as_json)
+    """Make a package of data where it already is. Nothing is uploaded, and JCS never changes it."""
+    version = connect(project).register(name, source, no_copy=no_copy, store=store)
+    report(version, as_json, f" at {plain(version['source'])}")
+
+
+@app.command()
+def stage(
+    reference: Reference,
+    cluster: str,
+    wait: Annotated[bool, typer.Option("--wait", help="Until it has arrived.")] = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a package to a cluster ahead of its jobs."""
+    with showing(client := connect(project)):
+        version = client.stage(reference, cluster, wait=wait)
+    has_arrived = normalise(cluster) in version["clusters"]
+    report(version, as_json, f" is {'on' if has_arrived else 'on its way to'} {plain(cluster)}")
+
+
+@app.command()
+def evict(reference: Reference, cluster: str, project: Project = None) -> None:
+    """Remove a package's copy from a cluster, or stop it on its way there."""
+    connect(project).evict(reference, cluster)
+
+
+@app.command()
+def delete(
+    reference: Reference,
+    every: Annotated[bool, typer.Option("--all", help="Every version of NAME.")] = False,
+    project: Project = None,
+) -> None:
+    """Delete a version, unless an unfinished job needs it. Registered data stays where it is."""
+    if every == (":" in reference):
+        raise BadInput(f"Name one version, like {reference.partition(':')[0]}:1, or give the bare name with --all.")
+    client = connect(project)
+    client.delete_package(reference) if every else client.delete_version(reference)
+
+
+@app.command()
+def show(reference: Reference, project: Project = None, as_json: Json = False) -> None:
+    """Show a version, what made it, and its copies."""
+    version = connect(project).package(reference)
+    report(version, as_json)
+    if as_json:
+        return
+    facts = {
+        "store": version["store"],
+        "source": version["source"] and version["source"] + " (never copied)" * version["no_copy"],
+        "digest": version["digest"],
+        "created": f"{version['created_at']} by {version['created_by']}",
+    }
+    if made := version["made_by"]:
+        where = f", attempt {made['attempt']} on {made['cluster']}" if made["job"] else ", a sweep"
+        facts["made by"] = (
+            f"{made['task_name']}/{made['job_name']}{where}" + ", which did not succeed" * made["partial"]
+        )
+        facts["from"] = ", ".join(f"{name}={each}" for name, each in made["inputs"].items())
+    for key in filter(facts.get, facts):
+        print(f"{key + ':':10}{plain(facts[key])}")
+    if version["copies"]:
+        print()
+        rows = [
+            [c["cluster"], c["state"], describe_size(c["bytes_done"]), age(c["used_at"]), c["message"]]
+            for c in version["copies"]
+        ]
+        print_table(["cluster", "copy", "arrived", "used", "message"], rows)
 
 
 @app.command("list")
@@ -62,17 +149,17 @@ def list_packages(
             v["reference"],
             v["files"],
             describe_size(v["size"]),
-            v["store"],
+            v["store"] or v["source"],
             ", ".join(v["clusters"]),
             age(v["created_at"]),
         ]
-        for v in (found if name else [package["latest"] for package in found])
+        for v in (found if name else [package["latest"] for package in found if package["latest"]])
     ]
-    return print_table(["package", "files", "size", "store", "copied to", "created"], rows)
+    return print_table(["package", "files", "size", "stored at", "on clusters", "created"], rows)
 
 
-def _report(version: Object, as_json: bool) -> None:
+def report(version: Object, as_json: bool, ending: str = "") -> None:
     if as_json:
         print_json(version)
     else:
-        print(f"{plain(version['reference'])} ({version['files']:,} file(s), {describe_size(version['size'])})")
+        print(f"{plain(version['reference'])} ({version['files']:,} file(s), {describe_size(version['size'])}){ending}")

@@ -9,6 +9,7 @@ import typer
 from jcs_client import BadInput, Client
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table
+from jcs_client.cli.progress import showing
 from jcs_common.quantities import describe_size, parse_duration
 
 app = group("")
@@ -33,8 +34,8 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit a task file. Inputs that are paths are uploaded first."""
-    client = connect(project)
-    answer = client.submit(file, dry_run=dry_run, idempotency_key=idempotency_key)
+    with showing(client := connect(project)):
+        answer = client.submit(file, dry_run=dry_run, idempotency_key=idempotency_key)
     if dry_run:
         _print_plan(answer, as_json)
     else:
@@ -107,7 +108,8 @@ def run(
     given = {
         key: value for key, value in task.items() if value is not None and value is not False and value not in ({}, [])
     }
-    answer = client.submit(given, dry_run=dry_run)
+    with showing(client):
+        answer = client.submit(given, dry_run=dry_run)
     if dry_run:
         _print_plan(answer, as_json)
     else:
@@ -137,7 +139,7 @@ def wait_and_exit(client: Client, task: Object | str, as_json: bool, timeout: fl
     shown: dict[str, str] = {}
     latest: Object = {}
     for latest in client.watch(task, timeout):
-        lines = {job["name"]: describe_job(job) for job in latest["jobs"] if not job["params"]}
+        lines = {job["name"]: describe_job(job, step=10) for job in latest["jobs"] if not job["params"]}
         lines |= {sweep["name"]: f"{plain(sweep['name'])}: {describe_counts(sweep)}" for sweep in latest["sweeps"]}
         for name, line in lines.items():
             if shown.get(name) != line:
@@ -150,10 +152,21 @@ def wait_and_exit(client: Client, task: Object | str, as_json: bool, timeout: fl
     raise typer.Exit(0 if latest["state"] == "succeeded" else 1)
 
 
-def describe_job(job: Object) -> str:
+def describe_job(job: Object, step: int = 1) -> str:
     where = f" on {job['cluster']}" if job["cluster"] and job["state"] not in ("queued", "waiting") else ""
     output = f", output {job['output']}" if job["output"] else ""
-    return plain(f"{job['name']}: {job['state']}{where}{output}" + (f". {job['message']}" if job["message"] else ""))
+    about = job["message"] or describe_transfers(job, step)
+    return plain(f"{job['name']}: {job['state']}{where}{output}" + (f". {about}" if about else ""))
+
+
+def describe_transfers(job: Object, step: int = 1) -> str:
+    """In steps of so many percent."""
+    return " ".join(
+        f"{each['package']}: {100 * each['bytes_done'] // each['bytes_total'] // step * step}%"
+        f" of {describe_size(each['bytes_total'])}."
+        for each in job["transfers"]
+        if each["bytes_done"]
+    )
 
 
 def describe_counts(counted: Object) -> str:

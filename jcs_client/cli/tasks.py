@@ -1,11 +1,13 @@
 """Commands that look at a task, or change one."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jcs_client import BadInput, Client
 from jcs_client.base import Object
+from jcs_client.cli import packages
 from jcs_client.cli.common import (
     Json,
     Project,
@@ -18,8 +20,18 @@ from jcs_client.cli.common import (
     print_list,
     print_table,
 )
-from jcs_client.cli.submitting import TaskName, Wait, describe_counts, describe_job, wait_and_exit, write_log
+from jcs_client.cli.progress import showing
+from jcs_client.cli.submitting import (
+    TaskName,
+    Wait,
+    describe_counts,
+    describe_job,
+    describe_transfers,
+    wait_and_exit,
+    write_log,
+)
 from jcs_common.names import normalise
+from jcs_common.quantities import describe_size
 
 app = group("")
 _MOST_EXPLAINED = 10
@@ -70,6 +82,8 @@ def show(task: JobName, project: Project = None, as_json: Json = False) -> None:
         print(describe_job(found), end="\n\n")
         columns = ["number", "state", "cluster", "nodes", "exit_code", "message"]
         print_table(columns, ([attempt[column] for column in columns] for attempt in found["attempts"]))
+        for attempt in (each for each in found["attempts"] if each["partial_output"]):
+            print(f"\nAttempt {attempt['number']} {_describe_left(attempt['partial_output'])}")
     else:
         found["labels"] = ", ".join(f"{key}={value}" for key, value in found["labels"].items())
         for key in (
@@ -147,13 +161,35 @@ def why(task: JobName, project: Project = None, as_json: Json = False) -> None:
 
 
 @app.command()
-def cancel(task: JobName, project: Project = None, as_json: Json = False) -> None:
+def cancel(
+    task: JobName,
+    force: Annotated[bool, typer.Option("--force", help="Also stop output that is on its way back.")] = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
     """Cancel a task, or one job or sweep of it."""
     client = connect(project)
     if "/" in task and not (sweep := _sweep_named(client, task)):
-        _report(client.cancel_job(task), as_json)
+        _report(client.cancel_job(task, force=force), as_json)
     else:
-        _report(client.cancel(task.partition("/")[0], sweep=sweep if "/" in task else None), as_json)
+        _report(client.cancel(task.partition("/")[0], sweep=sweep if "/" in task else None, force=force), as_json)
+
+
+@app.command()
+def fetch(
+    task: JobName,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Also pull it into this folder.")] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Default: the last that wrote anything.")] = None,
+    overwrite: packages.Overwrite = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Make a package of what a job wrote before it failed or was cancelled."""
+    with showing(client := connect(project)):
+        version = client.fetch(task, attempt=attempt)
+        if folder:
+            client.pull(version["reference"], folder, overwrite=overwrite)
+    packages.report(version, as_json)
 
 
 @app.command()
@@ -195,8 +231,19 @@ def _print_jobs(jobs: list[Object], sweeps: list[Object]) -> None:
     print_table(["job", "state", "cluster", "output", "message"], rows)
 
 
+def _describe_left(left: Object) -> str:
+    wrote = f"wrote {describe_size(left['bytes_total'])}"
+    if left["package"]:
+        return f"{wrote}, which is now {plain(left['package'])}."
+    if left["fetching"] or left["message"]:
+        return plain(f"{wrote}. {left['message'] or 'That is being fetched.'}")
+    return f"{wrote}. `jcs fetch` can bring that back until {left['kept_until'][:16].replace('T', ' ')} UTC."
+
+
 def _about(job: Object) -> str:
-    return " ".join([*(f"{key}={value}" for key, value in job["params"].items()), job["message"] or ""]).strip()
+    return " ".join(
+        [*(f"{key}={value}" for key, value in job["params"].items()), job["message"] or describe_transfers(job)]
+    ).strip()
 
 
 def _report(changed: Object, as_json: bool) -> None:

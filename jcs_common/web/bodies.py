@@ -1,8 +1,9 @@
 """What a request carries, read within the limits."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
+from rest_framework import serializers
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
@@ -10,6 +11,9 @@ from rest_framework.request import Request
 from jcs_common import documents
 from jcs_common.archives import Readable
 from jcs_common.errors import Invalid, unknown
+from jcs_common.schema import Schema
+
+Spec = TypeVar("Spec", bound=Schema)
 
 
 class JsonBody(BaseParser):
@@ -36,6 +40,13 @@ def check_query(request: Request, *known: str) -> None:
             raise Invalid(unknown("query parameter", name, known), code="unknown_key", attr=name[:200])
 
 
+def query_flag(request: Request, name: str, default: bool = False) -> bool:
+    try:
+        return serializers.BooleanField().to_internal_value(request.query_params.get(name, default))
+    except serializers.ValidationError:
+        raise Invalid("Expected true or false.", attr=name) from None
+
+
 def body_stream(request: Request) -> Readable:
     if request.META.get("CONTENT_LENGTH") or "HTTP_TRANSFER_ENCODING" not in request.META:
         return request._request
@@ -46,6 +57,12 @@ def body_stream(request: Request) -> Readable:
 
 def read_document(request: Request) -> documents.Document:
     return documents.load_one(_read(request), settings.JCS_LIMITS)
+
+
+def read_spec(request: Request, schema: type[Spec]) -> Spec:
+    document = read_document(request)
+    with document.locating():
+        return schema.parse(document.data, settings.JCS_LIMITS)
 
 
 def read_documents(request: Request) -> list[documents.Document]:

@@ -10,6 +10,7 @@ from jcs_common.web.definitions import DefinitionSerializer
 from jobs.models import Attempt, Job, JobInput, Queue, QueueStatus, Sweep, Task
 from jobs.models.choices import choices
 from jobs.placement.fit import Fit
+from jobs.services.transfers import Transfer, Transfers
 from jobs.services.waits import Waits
 from jobs.snapshots import used_by
 from jobs.states import FINAL_TASK_STATES, UNPLACED, JobState, Priority, TaskState, task_state
@@ -49,6 +50,29 @@ class AttemptTimesSerializer(serializers.Serializer[Any]):
         return {name: serializers.DateTimeField(source=f"{name}_at", allow_null=True) for name in _ATTEMPT_TIMES}
 
 
+class TransferSerializer(serializers.Serializer[Transfer]):
+    package = serializers.CharField()
+    direction = serializers.ChoiceField(["in", "out"], help_text="To the cluster, or back from it.")
+    bytes_done = serializers.IntegerField()
+    bytes_total = serializers.IntegerField()
+    direct = serializers.BooleanField(help_text="Between the cluster and the store, without a worker in between.")
+
+
+class PartialOutputSerializer(serializers.Serializer[Attempt]):
+    """What an attempt wrote that did not become its job's output."""
+
+    package = serializers.CharField(source="partial_output", allow_null=True, help_text="name:version, once fetched.")
+    fetching = serializers.BooleanField(source="is_fetching")
+    bytes_done = serializers.IntegerField()
+    bytes_total = serializers.IntegerField()
+    message = OptionalText(source="fetch_message", help_text="What is in the way of fetching it.")
+    kept_until = serializers.DateTimeField(allow_null=True, help_text="When it is removed from the cluster.")
+
+    def get_attribute(self, instance: Any) -> Attempt | None:
+        has_any = instance.kept_until or instance.is_fetching or instance.partial_output_id or instance.fetch_message
+        return instance if has_any else None
+
+
 class AttemptSerializer(serializers.Serializer[Attempt]):
     number = serializers.IntegerField()
     key = serializers.CharField(help_text="Its name on the cluster.")
@@ -62,6 +86,7 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     devices = serializers.SerializerMethodField()
     image = OptionalText()
     exit_code = serializers.IntegerField(allow_null=True)
+    partial_output = PartialOutputSerializer(allow_null=True)
     timestamps = AttemptTimesSerializer(source="*")
 
     def get_devices(self, attempt: Attempt) -> list[dict[str, list[str]]] | None:
@@ -90,14 +115,20 @@ class JobSummarySerializer(serializers.Serializer[Job]):
     cluster = OptionalText()
     output = serializers.CharField(allow_null=True, help_text="name:version")
     params = serializers.DictField(child=serializers.CharField(), help_text="Its own values, as a member of a sweep.")
+    transfers = TransferSerializer(many=True, help_text="Those that it waits for.")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
+        instance.transfers = self._transfers.of(instance)
         reason, message = self._waits.of(instance)
         return super().to_representation(instance) | {"reason": reason or None, "message": message or None}
 
     @cached_property
     def _waits(self) -> Waits:
         return Waits()
+
+    @cached_property
+    def _transfers(self) -> Transfers:
+        return Transfers()
 
 
 class JobSerializer(JobSummarySerializer):
@@ -112,7 +143,8 @@ class JobSerializer(JobSummarySerializer):
     def preload(jobs: QuerySet[Job]) -> QuerySet[Job]:
         inputs = JobInput.objects.select_related(*JobInput.TO_PACKAGE).order_by("cluster")
         return jobs.select_related("queue", "output__package").prefetch_related(
-            Prefetch("attempts", Attempt.objects.order_by("number")), Prefetch("inputs", inputs)
+            Prefetch("attempts", Attempt.objects.select_related("partial_output__package").order_by("number")),
+            Prefetch("inputs", inputs),
         )
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
@@ -178,10 +210,13 @@ class TaskSerializer(TaskSummarySerializer):
         return super().to_representation(instance)
 
 
-class LogQuerySerializer(serializers.Serializer[Any]):
+class AttemptQuerySerializer(serializers.Serializer[Any]):
+    attempt = serializers.IntegerField(min_value=1, max_value=1 << 30, default=None, help_text="Default: the latest.")
+
+
+class LogQuerySerializer(AttemptQuerySerializer):
     offset = serializers.IntegerField(min_value=0, max_value=1 << 60, default=0, help_text="Bytes.")
     rank = serializers.IntegerField(min_value=0, max_value=1 << 30, default=0)
-    attempt = serializers.IntegerField(min_value=1, max_value=1 << 30, default=None, help_text="Default: the latest.")
 
 
 class LogSerializer(serializers.Serializer[Any]):

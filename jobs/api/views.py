@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Count, QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
-from rest_framework import mixins, serializers, viewsets
+from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -16,8 +16,8 @@ from accounts.models import Project
 from events.api import EventSerializer
 from events.models import Event, subject_of
 from jcs_common.definitions import by_name
-from jcs_common.errors import Invalid, NotFound
-from jcs_common.web.bodies import check_query, read_document
+from jcs_common.errors import NotFound
+from jcs_common.web.bodies import check_query, query_flag, read_document
 from jcs_common.web.definitions import DefinitionViewSet
 from jcs_common.web.pagination import OldestFirst
 from jobs.api import serializers as shapes
@@ -48,13 +48,9 @@ def _by_id(rows: QuerySet[Any], text: str) -> Any:
     return found
 
 
-def _flag(request: Request, name: str, default: bool = False) -> bool:
-    try:
-        return serializers.BooleanField().to_internal_value(request.query_params.get(name, default))
-    except serializers.ValidationError:
-        raise Invalid("Expected true or false.", attr=name) from None
-
-
+_FORCE = OpenApiParameter(
+    "force", bool, description="Also stop output on its way back. It stays on the cluster for a while."
+)
 _MEMBERS = OpenApiParameter("members", bool, description="False leaves the members of sweeps out of `jobs`.")
 _task_action = extend_schema(request=None, parameters=[_TASK_ID, PROJECT_PARAMETER, _MEMBERS])
 
@@ -68,7 +64,7 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     lookup_value_regex = "[^/]+"
 
     def get_serializer_context(self) -> dict[str, Any]:
-        return {"members": _flag(self.request, "members", default=True)} if self.request else {}
+        return {"members": query_flag(self.request, "members", default=True)} if self.request else {}
 
     def get_object(self) -> Any:
         reference, tasks = self.kwargs["pk"], self.get_queryset()
@@ -104,19 +100,21 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
         caller, project = caller_of(request), request.query_params.get("project")
         document = read_document(request)
         with document.locating():
-            if _flag(request, "dry_run"):
+            if query_flag(request, "dry_run"):
                 planned = list(explain.dry_run(submit.check(caller, document.data, project), caller))
                 return Response(shapes.DryRunSerializer({"jobs": planned}).data)
             task = submit.submit(caller, document.data, project, request.headers.get("Idempotency-Key", ""))
         return Response(shapes.TaskSerializer(task).data, status=201)
 
-    @extend_schema(parameters=[OpenApiParameter("sweep", str, description="Cancel only this sweep's members.")])
+    @extend_schema(parameters=[OpenApiParameter("sweep", str, description="Cancel only this sweep's members."), _FORCE])
     @action(["POST"], detail=True)
     def cancel(self, request: Request, pk: str) -> Response:
-        check_query(request, "project", "members", "sweep")
-        name = request.query_params.get("sweep")
+        check_query(request, "project", "members", "sweep", "force")
+        name, force = request.query_params.get("sweep"), query_flag(request, "force")
         return self._change(
-            lambda task, actor: requests.cancel(task, actor, None if name is None else by_name(task.sweeps.all(), name))
+            lambda task, actor: requests.cancel(
+                task, actor, None if name is None else by_name(task.sweeps.all(), name), force=force
+            )
         )
 
     @action(["POST"], detail=True)
@@ -145,17 +143,32 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
 
     def get_queryset(self) -> QuerySet[Job]:
         jobs = super().get_queryset().filter(task__project__in=_projects_listed(self.request))
-        return shapes.JobSerializer.preload(jobs) if self.action in ("list", "retrieve", "cancel") else jobs
+        return shapes.JobSerializer.preload(jobs) if self.action in ("list", "retrieve", "cancel", "fetch") else jobs
 
     def get_object(self) -> Any:
         return _by_id(self.get_queryset(), self.kwargs["pk"])
 
-    @extend_schema(request=None)
+    @extend_schema(request=None, parameters=[_FORCE])
     @action(["POST"], detail=True)
     def cancel(self, request: Request, pk: str) -> Response:
-        job, caller = self.get_object(), caller_of(request)
+        check_query(request, "project", "force")
+        return self._change(
+            lambda job, actor: requests.cancel(job.task, actor, job, force=query_flag(request, "force"))
+        )
+
+    @extend_schema(request=None, parameters=[shapes.AttemptQuerySerializer])
+    @action(["POST"], detail=True)
+    def fetch(self, request: Request, pk: str) -> Response:
+        """Have what an unsuccessful attempt wrote made into a package. Its `partial_output` shows how far that is."""
+        check_query(request, "project", "attempt")
+        query = shapes.AttemptQuerySerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        return self._change(lambda job, actor: requests.fetch(job, query.validated_data["attempt"], actor))
+
+    def _change(self, change: Callable[[Job, str], None]) -> Response:
+        job, caller = self.get_object(), caller_of(self.request)
         caller.require_member(job.task.project)
-        requests.cancel(job.task, caller.user.username, only=job)
+        change(job, caller.user.username)
         return Response(shapes.JobSerializer(self.get_object()).data)
 
     @extend_schema(parameters=[shapes.LogQuerySerializer], responses=shapes.LogSerializer)

@@ -6,11 +6,11 @@ from jcs_common.leases import Leasable
 from jobs.models.choices import choices
 from jobs.models.job import Job
 from jobs.states import HOLDS_CAPACITY, Outcome, Phase
-from storage.models import Copy, Store
+from storage.models import Copy, Store, Version
 
 
 class Attempt(Leasable):
-    """Only `jobs.transitions` changes an attempt, but for its lease and due time."""
+    """Only `jobs.transitions` changes an attempt, but for its lease, its due time and its transfer's progress."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts", db_index=False)
     number = models.PositiveIntegerField()
@@ -25,7 +25,10 @@ class Attempt(Leasable):
     image = models.CharField(blank=True, help_text="As its cluster calls it.")
     time_limit = models.PositiveIntegerField(null=True, blank=True, help_text="Seconds: the job's, else its cluster's.")
     ran_on = models.CharField(blank=True)
-    inputs = models.JSONField(default=dict, blank=True, help_text="The digest of each input.")
+    inputs = models.JSONField(
+        default=dict, blank=True, help_text="Of each: its copy's key, or the path that it is registered at."
+    )
+    input_versions = models.JSONField(default=dict, blank=True, help_text="Of each input: name:version.")
     copies = models.ManyToManyField(Copy, blank=True, related_name="attempts")
 
     phase = models.CharField(choices=choices(Phase))
@@ -38,6 +41,16 @@ class Attempt(Leasable):
     message = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     left_checkpoint = models.BooleanField(default=False)
+
+    # Its output on the way back.
+    bytes_total = models.PositiveBigIntegerField(default=0)
+    bytes_done = models.PositiveBigIntegerField(default=0)
+    is_direct = models.BooleanField(default=False, help_text="The cluster sends it to the store itself.")
+    # What it wrote, if that did not become its job's output.
+    kept_until = models.DateTimeField(null=True, blank=True, help_text="When that is removed from the cluster.")
+    is_fetching = models.BooleanField(default=False, help_text="A user has asked for it.")
+    fetch_message = models.TextField(blank=True)
+    partial_output = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")
 
     placed_at = models.DateTimeField()
     staged_at = models.DateTimeField(null=True, blank=True)
@@ -79,8 +92,11 @@ class Attempt(Leasable):
 
     @property
     def checkpoint_key(self) -> str:
-        # Ids repeat after a restore; the time of creation does not.
-        return f"{self.key.partition('-')[0]}-{self.job_id}-{self.job.created_at:%Y%m%d%H%M%S%f}"
+        return self.job.checkpoint_key(self.key.partition("-")[0])
+
+    @property
+    def wants_output(self) -> bool:
+        return self.is_current or self.is_fetching
 
 
 class AttemptLog(models.Model):
@@ -88,14 +104,18 @@ class AttemptLog(models.Model):
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="logs", db_index=False)
     rank = models.PositiveIntegerField(default=0)
-    store = models.ForeignKey(Store, models.PROTECT, related_name="logs")
-    digest = models.CharField()
+    store = models.ForeignKey(
+        Store, models.PROTECT, null=True, blank=True, related_name="logs", help_text="Null once the log has expired."
+    )
+    name = models.CharField(help_text="Of its object in the store.")
     size = models.PositiveBigIntegerField(help_text="Bytes that the job wrote.")
     gap_start = models.PositiveBigIntegerField()
     gap_end = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["attempt", "rank"], name="one_log_per_rank")]
+        indexes = [models.Index(fields=["created_at"], condition=models.Q(store__isnull=False), name="kept_log_by_age")]
 
     def __str__(self) -> str:
         return f"log of {self.attempt}"

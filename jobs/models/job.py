@@ -55,6 +55,10 @@ class Job(models.Model):
     def __str__(self) -> str:
         return f"{self.task}/{self.name}"
 
+    def checkpoint_key(self, installation: str) -> str:
+        # Ids repeat after a restore; the time of creation does not.
+        return f"{installation}-{self.pk}-{self.created_at:%Y%m%d%H%M%S%f}"
+
     def get_recipe(self) -> Recipe:
         return Recipe.from_json(self.recipe)
 
@@ -82,6 +86,7 @@ class Dependency(models.Model):
 
 class JobInput(models.Model):
     TO_PACKAGE = ("version__package", "source__output__package", "source_sweep__output__package")
+    TO_TREE = ("version__tree", "source__output__tree", "source_sweep__output__tree")
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="inputs", db_index=False)
     name = models.CharField()

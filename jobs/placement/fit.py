@@ -7,7 +7,7 @@ from functools import cached_property
 from math import inf
 
 from clusters.resources import DEFAULT_POOL, Node, Resources
-from jcs_common.quantities import format_duration
+from jcs_common.quantities import describe_size, format_duration
 from jobs.placement import nodes as on_nodes
 from jobs.placement.fairness import beyond_quota
 from jobs.placement.room import Reservation, Room
@@ -62,8 +62,12 @@ def assess(line: Line, job: Waiting, cluster: ClusterView, room: Room) -> Verdic
     if is_too_long and not (isinstance(prospect, Verdict) and prospect.fit == Fit.EXCLUDED):
         detail = f"limits jobs to {format_duration(cluster.max_time_limit or 0)}"
         return Verdict(cluster.name, Fit.NEVER, detail, would_fit_within=cluster.max_time_limit or 0)
+    objection = _against_data(job, cluster, room) if job.inputs else None
     if isinstance(prospect, Verdict):
-        return prospect
+        is_temporary = prospect.fit not in (Fit.EXCLUDED, Fit.NEVER)
+        return objection if objection and objection.fit == Fit.NEVER and is_temporary else prospect
+    if objection:
+        return objection
     if line.queue.quota or line.queue.user_quota:
         if quota := beyond_quota(line, prospect.amounts):  # No prospect, so nothing is kept for it there.
             return Verdict(cluster.name, Fit.QUOTA, f"is not tried: {quota}", quota=quota)
@@ -79,6 +83,26 @@ def assess(line: Line, job: Waiting, cluster: ClusterView, room: Room) -> Verdic
     if verdict is None:
         verdict = memo[known] = _room_for(line, prospect, room, reservation)
     return verdict
+
+
+def _against_data(job: Waiting, cluster: ClusterView, room: Room) -> Verdict | None:
+    """What is in use never exceeds a cache, so eviction can always make room for a job that has been placed."""
+    name = cluster.name
+    if stuck := next((each for each in job.inputs_on(name) if each.no_copy and each.home != name), None):
+        return Verdict(
+            name, Fit.NEVER, f"lacks {stuck.package}, which may not leave {stuck.home}", would_fit_within=inf
+        )
+    if cluster.cache_size is None:
+        return None
+    own, limit = job.cached_on(name), describe_size(cluster.cache_size)
+    if (size := sum(own.values())) > cluster.cache_size:
+        detail = f"has a cache of {limit}, and the inputs take {describe_size(size)}"
+        return Verdict(name, Fit.NEVER, detail, would_fit_within=inf)
+    pinned = room.pinned[name]
+    if own.keys() - pinned.keys() and sum((pinned | own).values()) > cluster.cache_size:
+        detail = f"has {describe_size(sum(pinned.values()))} of its {limit} cache in use, too much to add the inputs"
+        return Verdict(name, Fit.FULL, detail, would_fit_within=inf)
+    return None
 
 
 def ends_at(job: Waiting, cluster: ClusterView, room: Room) -> float:

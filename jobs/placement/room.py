@@ -57,6 +57,9 @@ class Room:
         self.memo: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
         self._free: dict[tuple[str, str], Node] = {}
         self.copying: set[tuple[str, str]] = set()
+        self.pinned = defaultdict[str, dict[int, int]](
+            dict, {name: dict(each) for name, each in snapshot.pinned.items()}
+        )
         self.neighbours = {
             cluster.name: [c.name for c in self.clusters if c is not cluster and c.machine == cluster.machine != ""]
             for cluster in self.clusters
@@ -83,6 +86,7 @@ class Room:
     def place(self, job: Waiting, grant: Grant) -> None:
         self.add(grant)
         self.start_copies(job, grant.cluster)
+        self.pinned[grant.cluster] |= job.cached_on(grant.cluster)
 
     def start_copies(self, job: Waiting, cluster: str) -> None:
         self.copying.update((cluster, each.package) for each in self.missing(job, cluster))
@@ -107,8 +111,7 @@ class Room:
 
     def missing(self, job: Waiting, cluster: str) -> list[Input]:
         """The packages that would have to be copied there."""
-        by_name = {each.name: each for scope in ("", cluster) for each in job.inputs if each.cluster == scope}
-        lacking = (each for each in by_name.values() if cluster not in each.present)
+        lacking = (each for each in job.inputs_on(cluster) if cluster not in each.present)
         return list({each.package: each for each in lacking if (cluster, each.package) not in self.copying}.values())
 
     def bytes_to_move(self, job: Waiting, cluster: str) -> int:

@@ -31,6 +31,8 @@ class Demand:
     has_secrets: bool = False
     # Those whose max_time_limit it exceeded at submit time. They only keep such jobs in a line of their own.
     too_long_for: Sequence[str] = ()
+    # The same for the clusters that its inputs may not leave.
+    anchored_to: Sequence[str] = ()
     # What earlier attempts taught.
     prefer: str = ""
     avoid: Sequence[str] = ()
@@ -65,6 +67,7 @@ class ClusterView:
     images: Mapping[str, str] = field(default_factory=dict)  # What it calls each that it has.
     others: Mapping[str, int] = field(default_factory=dict)  # What jobs that are not ours use there.
     max_pending: int = 10
+    cache_size: int | None = None
 
     @cached_property
     def total(self) -> Counter[str]:
@@ -131,6 +134,9 @@ class Input:
     size: int
     present: frozenset[str] = frozenset()  # Clusters that have a copy, or are getting one.
     cluster: str = ""  # The only one that this is for, in place of the input of the same name.
+    content: int = 0  # The same for inputs that share a copy.
+    home: str = ""  # The cluster that it is registered on, where it needs no copy.
+    no_copy: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +147,13 @@ class Waiting:
     priority: int = 0
     time_limit: int | None = None
     inputs: Sequence[Input] = ()
+
+    def inputs_on(self, cluster: str) -> Iterable[Input]:
+        return {each.name: each for scope in ("", cluster) for each in self.inputs if each.cluster == scope}.values()
+
+    def cached_on(self, cluster: str) -> dict[int, int]:
+        """What it takes of that cluster's cache: bytes, by content."""
+        return {each.content: each.size for each in self.inputs_on(cluster) if each.home != cluster}
 
 
 @dataclass(frozen=True)
@@ -188,3 +201,5 @@ class Snapshot:
     memory: Memory = field(default_factory=Memory)
     holders: Sequence[tuple[Line, Waiting]] = ()  # Those of `memory.holders` that are still queued.
     stalled: Sequence[Stalled] = ()
+    # By cluster that has a cache_size: the bytes of each content that is in use there.
+    pinned: Mapping[str, Mapping[int, int]] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from math import inf
 
 from jobs.placement.fit import Fit, Verdict, assess, ends_at
 from jobs.placement.room import Room
-from jobs.placement.snapshot import Demand, Grant, Line, Progress, QueueView, Snapshot, Waiting
+from jobs.placement.snapshot import Demand, Grant, Input, Line, Progress, QueueView, Snapshot, Waiting
 from jobs.states import Reason
 
 _NAMED_IN_MESSAGE = 5
@@ -82,9 +82,9 @@ def _rank(verdict: Verdict, demand: Demand, cost: dict[str, int], room: Room) ->
     return verdict.fit == Fit.QUEUES, name in demand.avoid, cost[name], room.load(verdict.prospect.cluster), name
 
 
-def why_never(demand: Demand, queue: QueueView, snapshot: Snapshot) -> str | None:
+def why_never(demand: Demand, queue: QueueView, snapshot: Snapshot, inputs: Sequence[Input] = ()) -> str | None:
     """Why no candidate could run the job even when empty; None if one could, or might."""
-    line, job = Line(demand.shape(0, 0), queue, demand), Waiting(0, time_limit=demand.time_limit)
+    line, job = Line(demand.shape(0, 0), queue, demand), Waiting(0, time_limit=demand.time_limit, inputs=inputs)
     empty = Room(Snapshot(snapshot.clusters))
     verdicts = [assess(line, job, cluster, empty) for cluster in snapshot.clusters]
     if any(verdict.fit not in (Fit.NEVER, Fit.EXCLUDED) for verdict in verdicts):

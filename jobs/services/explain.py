@@ -15,7 +15,7 @@ from jobs.models import Job
 from jobs.placement.fit import Fit, Verdict
 from jobs.placement.planner import foresee, room_with_reservations
 from jobs.placement.room import Room
-from jobs.placement.snapshot import Input, Line, Waiting
+from jobs.placement.snapshot import Line, Waiting
 from jobs.placement.strategies import Wait, decide
 from jobs.services.rows import CheckedTask
 from jobs.services.waits import is_due
@@ -82,14 +82,8 @@ def dry_run(checked: CheckedTask, caller: Caller) -> Iterator[dict[str, Any]]:
     # A job that waits is not judged against those of its task that start now, since it may run after them.
     for_later, room = room_with_reservations(snapshot), room_with_reservations(snapshot)
     for_later.copying = room.copying
-    present = lines.presence(list(checked.versions.values()))
     for job in checked.jobs:
-        demand, inputs = checked.demands[job.name], []
-        for source in job.inputs():
-            if version := checked.versions.get(source.package):
-                inputs.append(Input(source.name, str(version), version.size, present[version.pk], source.cluster))
-            elif source.upload:
-                inputs.append(Input(source.name, source.upload, 0, cluster=source.cluster))
+        demand, inputs = checked.demands[job.name], checked.inputs_of(job)
         line = Line(demand.shape(0, 0), checked.queue.view(), demand, (), caller.user.username)
         waiting = Waiting(0, checked.spec.priority.rank, demand.time_limit, inputs)
         for ending, _ in job.members():

@@ -31,14 +31,14 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
         if number:
             raise NotFound(f"The job has {job.attempt_count} attempt(s), so no attempt {number}.", attr="attempt")
         return LogPage("", offset, job.state in FINAL, None)
-    if attempt.phase in NEEDS_CLUSTER:
+    if attempt.phase in NEEDS_CLUSTER and not attempt.returned_at:
         has_ended = attempt.phase == Phase.RETURNING
         chunk = _from_cluster(attempt, offset, rank)
         # It may have been returned and cleaned up since its phase was read.
         if chunk.size or job.attempts.filter(pk=attempt.pk, phase__in=NEEDS_CLUSTER).exists():
             return _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
     log = attempt.logs.select_related("store").filter(rank=rank).first()
-    return _from_store(job, attempt, log, offset) if log else LogPage("", offset, True, attempt.number)
+    return _from_store(attempt, log, offset) if log else LogPage("", offset, True, attempt.number)
 
 
 def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:
@@ -59,15 +59,17 @@ def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:
     raise ServiceUnavailable(f"The log is on {cluster}, out of reach. {problem}", code="cluster_unreachable")
 
 
-def _from_store(job: Job, attempt: Attempt, log: AttemptLog, offset: int) -> LogPage:
+def _from_store(attempt: Attempt, log: AttemptLog, offset: int) -> LogPage:
+    if log.store is None:
+        notice = f"[jcs: this log of {describe_size(log.size)} has expired]\n" if offset < log.size else ""
+        return LogPage(notice, max(offset, log.size), True, attempt.number)
     if log.gap_start <= offset < log.gap_end:
         notice = f"\n[jcs: {describe_size(log.gap_end - offset)} of this log were not kept]\n"
         return LogPage(notice, log.gap_end, False, attempt.number)
     before_gap = offset < log.gap_start
     end = log.gap_start if before_gap else log.size
-    with log.store.connect().open(job.task.project_id, log.digest) as stream:
-        stream.seek(offset if before_gap else min(offset, log.size) - (log.gap_end - log.gap_start))
-        data = stream.read(max(min(CHUNK, end - offset), 0))
+    start = offset if before_gap else offset - (log.gap_end - log.gap_start)
+    data = log.store.connect().read(log.name, start, max(min(CHUNK, end - offset), 0))
     reached = offset + len(data)
     return _page(attempt, data, offset, reached >= log.size, nothing_follows=reached >= end)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.conf import settings
 
@@ -12,12 +12,13 @@ from jcs_common.errors import Invalid
 from jcs_common.limits import MIB
 from jcs_common.names import with_suffix
 from jobs.models import Dependency, Job, JobInput, Queue, Sweep, Task
-from jobs.placement.snapshot import Demand
+from jobs.placement.snapshot import Demand, Input
 from jobs.spec.graph import NamedJob
 from jobs.spec.recipe import Recipe
 from jobs.spec.schema import TaskSpec
 from jobs.transitions.ledger import changing
 from jobs.transitions.requests import first_state
+from storage import packages
 from storage.models import Store, Version
 
 _BATCH = 1000
@@ -35,6 +36,17 @@ class CheckedTask:
     demands: dict[str, Demand] = field(default_factory=dict)  # By job name.
     versions: dict[str, Version] = field(default_factory=dict)  # By reference, as written.
     stores: dict[str | None, Store] = field(default_factory=dict)
+    known: dict[int, Input] = field(default_factory=dict)  # What placement would know of each version, by its id.
+
+    def inputs_of(self, job: NamedJob) -> list[Input]:
+        """Those that exist already."""
+        inputs = []
+        for source in job.inputs():
+            if version := self.versions.get(source.package):
+                inputs.append(replace(self.known[version.pk], name=source.name, cluster=source.cluster))
+            elif source.upload:
+                inputs.append(Input(source.name, source.upload, 0, cluster=source.cluster))
+        return inputs
 
 
 def check_size(checked: CheckedTask) -> None:
@@ -60,6 +72,8 @@ def insert_task(task: Task, checked: CheckedTask, actor: str) -> None:
     members = {job.name: list(_job_rows(job, task, checked, sweeps.get(job.name))) for job in checked.jobs}
     single = {name: rows[0] for name, rows in members.items() if name not in sweeps}
     with changing([], actor) as ledger:
+        if checked.versions:
+            packages.keep_until_commit(Version.objects.filter(pk__in=[each.pk for each in checked.versions.values()]))
         ledger.add_task(task, [row for rows in members.values() for row in rows], list(sweeps.values()))
         edges = [
             Dependency(job=row, needs=single.get(name), needs_sweep=sweeps.get(name))

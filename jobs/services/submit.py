@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
@@ -14,7 +15,7 @@ from jcs_common import database
 from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid, shown
 from jcs_common.names import normalise, with_suffix
-from jobs import snapshots
+from jobs import lines, snapshots
 from jobs.models import DEFAULT_QUEUE, Queue, QueueStatus, Task
 from jobs.placement.strategies import why_never
 from jobs.services.demands import Catalogue, demand_of, field_to_blame
@@ -52,13 +53,20 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec))
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
     catalogue, able = Catalogue(project, clusters), set()
+    has_caches = any(cluster.cache_size is not None for cluster in clusters.values())
     for job in checked.jobs:
         _resolve_storage(job, checked)
-        demand = checked.demands[job.name] = demand_of(job, catalogue)
+    checked.known = lines.as_inputs(list(checked.versions.values()))
+    for job in checked.jobs:
+        inputs = checked.inputs_of(job)
+        anchors = sorted({each.home for each in inputs if each.no_copy})
+        demand = checked.demands[job.name] = replace(demand_of(job, catalogue), anchored_to=anchors)
         if (shape := (demand.shape(0, 0), demand.time_limit)) not in able:
             if never := why_never(demand, queue, snapshot):
                 raise Invalid(never, code="never_fits", attr=field_to_blame(job, demand, queue, snapshot))
             able.add(shape)
+        if (anchors or (inputs and has_caches)) and (never := why_never(demand, queue, snapshot, inputs)):
+            raise Invalid(never, code="never_fits", attr=f"{job.prefix}inputs")
     check_size(checked)
     return checked
 

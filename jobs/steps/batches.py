@@ -13,7 +13,7 @@ from jobs.models import Attempt
 from jobs.states import Phase, Reason
 from jobs.transitions import progress
 from jobs.transitions.ledger import Ledger, changing_attempts
-from storage.folder import StoreUnavailable
+from storage.stores.base import StoreUnavailable
 
 logger = logging.getLogger(__name__)
 

@@ -1,5 +1,3 @@
-from clusters import health
-from clusters.errors import ClusterError
 from clusters.models import Cluster
 from clusters.workdir import REMOVAL_TIMEOUT
 from jcs_common.leases import lease_due
@@ -8,7 +6,6 @@ from jobs.models import Attempt
 from jobs.states import Outcome, Phase
 from jobs.steps import batches
 from jobs.transitions.ledger import Ledger
-from storage.models import Store
 
 
 def clean(cluster: Cluster) -> None:
@@ -37,21 +34,3 @@ def clean(cluster: Cluster) -> None:
 
 def close(ledger: Ledger, attempt: Attempt) -> None:
     ledger.move_attempt(attempt, Phase.CLOSED)
-
-
-def tidy() -> None:
-    """Remove what killed processes left half-made."""
-    for store in Store.objects.all():
-        store.connect().remove_abandoned_drafts()
-    for cluster in health.contactable():
-        nudges.nudge(nudges.TIDY_CLUSTER, cluster)
-
-
-def tidy_cluster(cluster: Cluster) -> None:
-    if not cluster.abilities.data:
-        return
-    try:
-        driver = cluster.connect()
-        driver.shell.run(driver.workdir.tidy(), REMOVAL_TIMEOUT)
-    except ClusterError as error:
-        batches.log_failure(f"Could not tidy {cluster}", error)

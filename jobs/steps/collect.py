@@ -1,44 +1,55 @@
 """The data-return chain: bring logs and output into the store, publish, and only then allow clean-up."""
 
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from uuid import UUID
+from typing import Any
 
 from django.conf import settings
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from clusters import health
-from clusters.drivers.base import Driver, Ref
+from clusters.drivers.base import Driver
 from clusters.models import Cluster
 from jcs_common.archives import BrokenArchive
+from jcs_common.database import storable
 from jcs_common.errors import Invalid, Refusal, TooLarge
-from jcs_common.leases import lease_due, update_unlocked
+from jcs_common.leases import Lease, lease_due, update_unlocked
+from jcs_common.names import with_suffix
 from jobs import nudges
-from jobs.models import Attempt, AttemptLog, JobInput
+from jobs.models import Attempt, AttemptLog
 from jobs.states import Phase, Reason
 from jobs.steps import batches
+from jobs.steps.logs import fetch_logs
 from jobs.transitions import endings, progress
 from jobs.transitions.ledger import Ledger
-from storage import copies, packages, transfers
-from storage.packages import Content
-from storage.transfers import Folder
+from storage import cache, copies, packages
+from storage.models import Copy, Tree, Upload, Version
+from storage.transfers import returning
+from storage.transfers.meter import Meter, Stopped, metered
+from storage.transfers.remote import Disk, Draft, Remote
+from storage.transfers.returning import Folder
 
 RETURN_BATCH = 50
 LARGE_OUTPUT = 16 << 20
-_LOG_CHUNK = 8 << 20
 
 
 @dataclass
 class _Collected:
     folder: Folder
     logs: list[AttemptLog]
-    output: Content | Refusal | None
-    is_copy: bool = False  # The output has been kept on the cluster, as a copy of its package.
+    output: Tree | Refusal | None = None
+    is_direct: bool = False
+    kept_on: Disk | None = None  # Set if the output has been made a copy on the cluster.
 
 
 def collect(cluster: Cluster) -> None:
-    with lease_due(cluster.attempts.filter(phase=Phase.RETURNING), RETURN_BATCH) as lease:
+    due = cluster.attempts.filter(phase=Phase.RETURNING)
+    with lease_due(
+        due if _has_room_for_large(due) else due.filter(bytes_total__lte=LARGE_OUTPUT), RETURN_BATCH
+    ) as lease:
         if not lease.ids:
             return
         rows = lease.held().select_related("job__task", "job__store").order_by("pk")
@@ -46,96 +57,132 @@ def collect(cluster: Cluster) -> None:
         try:
             driver = cluster.connect()
             paths = {each.key: driver.workdir.output(each.key) for each in attempts}
-            nothing = {key: Folder(path, exists=False, is_empty=True, size=0) for key, path in paths.items()}
-            folders = transfers.survey(driver, paths) if cluster.abilities.data else nothing
+            nothing = {key: Folder(path) for key, path in paths.items()}
+            folders = returning.survey(Remote(driver), paths) if cluster.abilities.data else nothing
         except Exception as error:
             health.record_failure(cluster, error)
             batches.postpone(attempts, lease.token, error)
             return
         # A large output travels alone, and last. The others go back for another thread to take.
-        large = [each for each in attempts if each.is_current and folders[each.key].size > LARGE_OUTPUT]
-        if large[1:]:
-            update_unlocked(lease.held().filter(pk__in=[each.pk for each in large[1:]]), lease_token=None, due_at=Now())
-        if large[1:] or len(lease.ids) == RETURN_BATCH:
+        large = [each for each in attempts if each.wants_output and folders[each.key].size > LARGE_OUTPUT]
+        taken = large[:1] if large and _has_room_for_large(due.exclude(lease_token=lease.token)) else []
+        for each in large:
+            left: dict[str, Any] = {} if each in taken else {"lease_token": None, "due_at": Now()}
+            update_unlocked(lease.held().filter(pk=each.pk), bytes_total=folders[each.key].size, **left)
+        if (taken and large[1:]) or len(lease.ids) == RETURN_BATCH:
             nudges.nudge(nudges.RETURN, cluster)
-        for group in ([each for each in attempts if each not in large], large[:1]):
-            _return(driver, group, folders, lease.token)
+        for group in ([each for each in attempts if each not in large], taken):
+            _return(cluster, driver, group, folders, lease)
 
 
-def _return(driver: Driver, attempts: Sequence[Attempt], folders: dict[str, Folder], token: UUID) -> None:
+def _has_room_for_large(attempts: QuerySet[Attempt]) -> bool:
+    """One thread is kept for small outputs."""
+    travelling = attempts.filter(bytes_total__gt=LARGE_OUTPUT, lease_token__isnull=False, due_at__gt=Now())
+    return travelling.count() < nudges.RETURN.cap - 1
+
+
+def _return(
+    cluster: Cluster, driver: Driver, attempts: Sequence[Attempt], folders: dict[str, Folder], lease: Lease[Attempt]
+) -> None:
     collected = {}
-    # What a later job reads stays where it was made, so that the job can run there without a transfer.
-    read = set(JobInput.objects.filter(source__in=[each.job_id for each in attempts]).values_list("source", flat=True))
     for attempt in attempts:
         folder = folders[attempt.key]
         try:
-            logs = [log for rank in range(attempt.ref.ranks) if (log := _fetch_log(driver, attempt, rank))]
-            output = _fetch_output(driver, attempt, folder)
-            is_copy = isinstance(output, Content) and attempt.job_id in read and transfers.keep(driver, folder, output)
-            collected[attempt] = _Collected(folder, logs, output, is_copy)
+            found = _Collected(folder, [] if attempt.returned_at else fetch_logs(driver, attempt))
+            if attempt.is_fetching or (attempt.is_current and (attempt.job.output_required or not folder.is_empty)):
+                _fetch_output(cluster, Remote(driver), attempt, found, lease.held().filter(pk=attempt.pk))
+            collected[attempt] = found
+        except Stopped:
+            update_unlocked(lease.held().filter(pk=attempt.pk), lease_token=None, due_at=Now())
         except Exception as error:
-            batches.postpone([attempt], token, error)
-    batches.record(list(collected), [Phase.RETURNING], token, lambda ledger, a: _publish(ledger, a, collected[a]))
+            batches.postpone([attempt], lease.token, error)
+    batches.record(list(collected), [Phase.RETURNING], lease.token, lambda ledger, a: _publish(ledger, a, collected[a]))
+    if disks := [each.kept_on for each in collected.values() if each.kept_on]:
+        cache.make_room(cluster, disks[-1])
 
 
-def _fetch_output(driver: Driver, attempt: Attempt, folder: Folder) -> Content | Refusal | None:
-    job = attempt.job
-    if not attempt.is_current or (folder.is_empty and not job.output_required):
-        return None
+def _upload_id(attempt: Attempt) -> uuid.UUID:
+    """The same at each try, so that what one has stored is still there for the next."""
+    return uuid.uuid5(uuid.NAMESPACE_OID, attempt.key)
+
+
+def _fetch_output(
+    cluster: Cluster, remote: Remote, attempt: Attempt, found: _Collected, row: QuerySet[Attempt]
+) -> None:
+    job, folder = attempt.job, found.folder
+
+    def report(meter: Meter) -> bool:
+        wanted = row.filter(is_current=attempt.is_current, is_fetching=attempt.is_fetching)
+        update_unlocked(
+            wanted, bytes_total=folder.size, bytes_done=min(meter.done, folder.size), is_direct=meter.is_direct
+        )
+        return wanted.exists()
+
+    upload, _ = Upload.objects.get_or_create(pk=_upload_id(attempt), project_id=job.task.project_id, store=job.store)
     try:
-        return transfers.fetch(driver, folder, job.store, job.task.project_id)
+        with metered(remote.shell, report) as meter:
+            found.output = tree = returning.fetch(cluster, remote, folder, upload, meter)
     except BrokenArchive:
         raise  # The transfer's fault, not the job's.
     except (Invalid, TooLarge) as refusal:
-        return refusal
-
-
-def _fetch_log(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
-    first = driver.read_logs(attempt.ref, 0, _LOG_CHUNK, rank)
-    if not first.size:
-        return None
-    limit = settings.JCS_LIMITS.log_size
-    gap_start, gap_end = (limit // 2, first.size - limit // 2) if first.size > limit else (first.size, first.size)
-
-    def kept() -> Iterator[bytes]:
-        yield (start := first.data[:gap_start])
-        yield from _log_range(driver, attempt.ref, rank, len(start), gap_start)
-        yield from _log_range(driver, attempt.ref, rank, gap_end, first.size)
-
-    store = attempt.job.store
-    with store.connect().writing(attempt.job.task.project_id) as writer:
-        digest = writer.add(kept())
-    return AttemptLog(
-        attempt=attempt, rank=rank, store=store, digest=digest, size=first.size, gap_start=gap_start, gap_end=gap_end
-    )
-
-
-def _log_range(driver: Driver, ref: Ref, rank: int, offset: int, end: int) -> Iterator[bytes]:
-    while offset < end:
-        data = driver.read_logs(ref, offset, min(_LOG_CHUNK, end - offset), rank).data
-        if not data:
-            raise BrokenArchive("The log shrank while it was being read.")
-        offset += len(data)
-        yield data
+        found.output = refusal
+        return
+    found.is_direct = meter.is_direct
+    # It stays where it was made, so that the next job there moves nothing.
+    if attempt.is_current and (cluster.cache_size is None or tree.size <= cluster.cache_size):
+        draft = Draft(remote, attempt.key)
+        if draft.adopt(folder.path, tree.file_count + tree.folder_count):
+            found.kept_on = draft.disk
 
 
 def _publish(ledger: Ledger, attempt: Attempt, collected: _Collected) -> None:
-    job, output = attempt.job, collected.output
+    folder, output = collected.folder, collected.output
     for log in collected.logs:
         log.pk = None  # A batch that was rolled back may have given it one.
         log.save(force_insert=True)
-    keep = not collected.folder.is_empty and collected.folder.exists
+    if isinstance(output, Tree) and collected.kept_on and attempt.cluster:
+        copies.record(attempt.cluster, output, attempt.key)
+    if attempt.inputs:
+        copies.touch(Copy.objects.filter(attempts=attempt))
+    ledger.note(attempt, returned_at=attempt.returned_at or ledger.now, is_direct=collected.is_direct)
+    if attempt.is_fetching and output is None:  # It was asked for after this step had begun.
+        ledger.note(attempt, lease_token=None, due_at=ledger.now)
+        return
+    version = _add_version(attempt, output) if attempt.wants_output and isinstance(output, Tree) else None
     if attempt.is_current and isinstance(output, Refusal):
-        message = f"The command succeeded, but {collected.folder.path} cannot be returned. {output}"
+        message = f"The command succeeded, but {folder.path} cannot be returned. {output}"
         endings.fail(ledger, attempt, Reason.BAD_OUTPUT, message)
     elif attempt.is_current:
-        version = None
-        if isinstance(output, Content):
-            version = packages.add_version(job.task.project_id, job.output_name, output, job.task.user_id)
-            if collected.is_copy and attempt.cluster:
-                copies.record(attempt.cluster, version)
         progress.succeed(ledger, attempt, version)
-        keep = False
+    elif attempt.is_fetching:
+        message = "" if version else storable(f"{folder.path} cannot be returned. {output}")
+        ledger.note(attempt, is_fetching=False, partial_output=version, fetch_message=message)
+    if output or not folder.is_empty:
+        Upload.objects.filter(pk=_upload_id(attempt)).delete()
     # Files that were written but not returned stay on the cluster for a while.
-    delay = timedelta(seconds=settings.JCS_KEEP_FAILED_SECONDS if keep else 0)
-    ledger.move_attempt(attempt, Phase.CLEANING, returned_at=ledger.now, due_at=ledger.now + delay)
+    kept_until = attempt.kept_until or ledger.now + timedelta(seconds=settings.JCS_KEEP_FAILED_SECONDS)
+    is_kept = folder.exists and not folder.is_empty and version is None
+    ledger.note(attempt, bytes_total=folder.size, bytes_done=folder.size if version else 0)
+    ledger.move_attempt(
+        attempt,
+        Phase.CLEANING,
+        kept_until=kept_until if is_kept else None,
+        due_at=kept_until if is_kept else ledger.now,
+    )
+
+
+def _add_version(attempt: Attempt, tree: Tree) -> Version:
+    job, task, is_partial = attempt.job, attempt.job.task, not attempt.is_current
+    lineage = {
+        "task": task.pk,
+        "task_name": task.name,
+        "job": job.pk,
+        "job_name": job.name,
+        "attempt": attempt.number,
+        "cluster": attempt.cluster_name,
+        "inputs": attempt.input_versions,
+        "partial": is_partial,
+    }
+    # Under another name, so that half a result never becomes the newest version of the real one.
+    name = with_suffix(job.output_name, "-partial", settings.JCS_LIMITS.name_length) if is_partial else job.output_name
+    return packages.add_version(task.project_id, name, tree, task.user_id, lineage)

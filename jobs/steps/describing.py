@@ -22,7 +22,8 @@ def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Lau
     secrets = read_secrets(job.task.project_id, recipe.secrets) if recipe.secrets else {}
     if deleted := [name for name in recipe.secrets if name not in secrets]:
         raise Rejected(f"Its secret {deleted[0]} has been deleted.")
-    shared = {name: workdir.copy(digest) for name, digest in attempt.inputs.items()}
+    copies = {name: workdir.copy(where) for name, where in attempt.inputs.items() if not where.startswith("/")}
+    shared = attempt.inputs | copies
     code = next((name for name in shared if input_variable(name) == input_variable("code")), None)
     checkpoint = workdir.checkpoint(attempt.checkpoint_key)
     variables = job_variables(
@@ -46,6 +47,7 @@ def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Lau
         image=attempt.image,
         code=shared[code] if code else "",
         inputs=list(shared.values()),
+        copies=list(dict.fromkeys(copies.values())),
         checkpoint=checkpoint,
         resources=_resources(attempt, cluster),
         nodes=len(attempt.shares),

@@ -1,5 +1,6 @@
 """Makes one package of a sweep's outputs, for the jobs that read them."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 from django.conf import settings
@@ -14,8 +15,8 @@ from jobs.models import Job, Sweep
 from jobs.states import JobState, Reason
 from jobs.steps import batches
 from jobs.transitions.ledger import changing
-from storage import packages
-from storage.packages import Content
+from storage import copies, packages, trees, uploads
+from storage.models import Tree, Upload, Version
 
 _RETRY_AFTER = timedelta(seconds=10)
 
@@ -26,10 +27,12 @@ def gather() -> None:
         if sweep is None:
             return
         nudges.GATHER.nudge()
-        members = sweep.jobs.select_related("output__package", "output__store").only("name", "output")
+        members = sweep.jobs.select_related("output__package", "output__tree__store", "output__tree__layout").only(
+            "name", "output"
+        )
         outputs = {job.name: job.output for job in members if job.output}
         try:
-            gathered = packages.keep_together(outputs, next(iter(outputs.values())).store, sweep.task.project_id)
+            _gather(sweep, outputs, lease)
         except DATABASE_DOWN:
             raise
         except (Invalid, TooLarge) as refusal:
@@ -37,18 +40,34 @@ def gather() -> None:
         except Exception as error:
             batches.log_failure(f"Could not gather the outputs of {sweep}", error)
             lease.held().update(lease_token=None, due_at=Now() + _RETRY_AFTER)
-        else:
-            _record(sweep, lease, gathered)
 
 
-def _record(sweep: Sweep, lease: Lease[Sweep], result: Content | Refusal) -> None:
+def _gather(sweep: Sweep, outputs: Mapping[str, Version], lease: Lease[Sweep]) -> None:
+    if deleted := next((each for each in outputs.values() if each.deleted_at), None):
+        raise Invalid(f"{deleted} has been deleted.")
+    parts = {name: each.content for name, each in outputs.items()}
+    upload = Upload(project_id=sweep.task.project_id, store=next(iter(parts.values())).store)
+    with uploads.lasting(upload):
+        tree = trees.from_trees(upload, parts)
+        copies.record_linkable(tree, parts)
+        _record(sweep, lease, tree, {name: str(each) for name, each in outputs.items()})
+
+
+def _record(sweep: Sweep, lease: Lease[Sweep], result: Tree | Refusal, inputs: Mapping[str, str] | None = None) -> None:
     task = sweep.task
     with changing([task.pk]) as ledger:
         if not lease.held().update(due_at=None, lease_token=None):
             return
-        if isinstance(result, Content):
+        if isinstance(result, Tree):
             name = with_suffix(f"{task.name}-{sweep.name}", "-outputs", settings.JCS_LIMITS.name_length)
-            ledger.complete_sweep(sweep, packages.add_version(task.project_id, name, result, task.user_id))
+            lineage = {
+                "task": task.pk,
+                "task_name": task.name,
+                "job_name": sweep.name,
+                "inputs": inputs,
+                "partial": False,
+            }
+            ledger.complete_sweep(sweep, packages.add_version(task.project_id, name, result, task.user_id, lineage))
             return
         message = f"The outputs of {sweep.name} do not make one package. {result}"
         for job in ledger.jobs(Job.objects.filter(dependencies__needs_sweep=sweep, state=JobState.WAITING)):

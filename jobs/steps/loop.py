@@ -12,6 +12,8 @@ from jobs.steps import batches
 from jobs.steps.clean import close
 from jobs.transitions import endings
 from jobs.transitions.ledger import Ledger
+from storage.models import Copy, CopyState
+from storage.nudges import EVICT
 
 
 def job_loop() -> None:
@@ -23,6 +25,9 @@ def job_loop() -> None:
     due = list(Attempt.objects.filter(due_at__lte=Now()).values_list("cluster", "phase").distinct())
     steps = {(step, cluster) for cluster, phase in due if cluster in clusters for step in nudges.STEPS_OF_PHASE[phase]}
     steps |= {(nudges.SYNC, cluster.pk) for cluster in clusters.values() if cluster.health != Health.HEALTHY}
+    unattended = Copy.objects.filter(Q(is_requested=True) | Q(state=CopyState.EVICTING), due_at__lte=Now())
+    for cluster, state in unattended.filter(cluster__in=clusters).values_list("cluster", "state").distinct():
+        steps.add((EVICT if state == CopyState.EVICTING else nudges.STAGE, cluster))
     for step, cluster_id in steps:
         nudges.nudge(step, clusters[cluster_id])
 

@@ -1,4 +1,8 @@
-from django.db.models import Exists, OuterRef
+from contextlib import suppress
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
 
 from clusters import health
 from clusters.errors import ClusterError, ScriptFailed
@@ -11,34 +15,67 @@ from jobs.states import Phase, Reason
 from jobs.steps import batches
 from jobs.transitions import endings
 from jobs.transitions.ledger import Ledger
-from storage import copies, transfers
-from storage.folder import StoreUnavailable
+from storage import cache, copies, pins
 from storage.models import Copy, CopyState
+from storage.stores.base import StoreUnavailable
+from storage.transfers import staging
+from storage.transfers.meter import Meter, Stopped, metered
+from storage.transfers.remote import Remote
 
 TRIES = 3
+LARGE_COPY = 256 << 20
 
 
 def stage(cluster: Cluster) -> None:
-    """Make one copy that an attempt waits for. Other threads take the next, so a large one delays no other."""
-    awaited = Exists(Attempt.objects.filter(copies=OuterRef("pk"), phase=Phase.STAGING))
-    with lease_due(copies.on(cluster).filter(awaited, state=CopyState.WANTED), 1) as lease:
-        copy = lease.held().select_related("version__package", "version__store").first()
+    """Make one copy that is waited for. Other threads take the next, so a large one delays no other."""
+    with lease_due(_wanted(cluster), 1) as lease:
+        copy = lease.held().select_related("tree__store", "tree__layout").first()
         if copy is None:
             return
         nudges.nudge(nudges.STAGE, cluster)
+
+        def report(meter: Meter) -> bool:
+            return bool(lease.held().filter(pins.is_awaited()).update(**_progress(copy, meter), used_at=Now()))
+
         try:
-            transfers.stage(cluster.connect(), copy.version)
+            remote = Remote(cluster.connect())
+            with metered(remote.shell, report) as meter:
+                staging.stage(cluster, remote, copy, meter)
         except DATABASE_DOWN:
             raise
+        except Stopped:
+            _stopped(lease)
         except Exception as error:
             _failed(cluster, copy, lease, error)
         else:
-            copies.mark_ready(lease)
+            copies.mark_ready(lease, **({"is_direct": meter.is_direct} if meter.done else {}))
             nudges.nudge(nudges.LAUNCH, cluster)
 
 
+def _wanted(cluster: Cluster) -> QuerySet[Copy]:
+    wanted = cache.on(cluster).filter(state__in=[CopyState.WANTED, CopyState.FAILED])
+    # One thread is kept for small ones.
+    large = wanted.filter(size__gt=LARGE_COPY, lease_token__isnull=False, due_at__gt=Now())
+    if large.count() >= nudges.STAGE.cap - 1:
+        wanted = wanted.filter(size__lte=LARGE_COPY)
+    # A folder on another machine's own cluster is left to that machine's worker, if that can reach this cluster.
+    is_readable = Q(tree__cluster=None) | Q(tree__cluster__machine__in=["", settings.JCS_MACHINE])
+    return wanted.filter(pins.is_awaited(), Q() if cluster.machine else is_readable)
+
+
+def _progress(copy: Copy, meter: Meter) -> dict[str, object]:
+    return {"bytes_done": min(meter.done, copy.size), "is_direct": meter.is_direct}
+
+
+def _stopped(lease: Lease[Copy]) -> None:
+    """Nobody waits for it any more. One that had arrived before was only being looked at, and stays."""
+    cache.condemn_unused(lease.held().filter(checked_at=None))
+    lease.held().update(lease_token=None, due_at=Now())
+
+
 def _failed(cluster: Cluster, copy: Copy, lease: Lease[Copy], error: Exception) -> None:
-    message = f"Could not copy {copy.version} to {cluster}: {health.explain(error)}"
+    name = copy.tree.versions.last() if copy.tree else None
+    message = f"Could not copy {name or 'a package'} to {cluster}: {health.explain(error)}"
     batches.log_failure(f"Could not stage {copy}", error)
     lost_contact = isinstance(error, ClusterError) and not isinstance(error, ScriptFailed)
     if lost_contact:
@@ -53,6 +90,9 @@ def _failed(cluster: Cluster, copy: Copy, lease: Lease[Copy], error: Exception) 
             ledger.move_attempt(attempt, Phase.CLOSED)
             endings.fail(ledger, attempt, Reason.STAGING_FAILED, message)
 
-    if copies.postpone(lease, failures % TRIES, message):
+    if failures >= TRIES and lease.held().exists():
+        with suppress(ClusterError):
+            Remote(cluster.connect()).discard_drafts(copy.key)
+    if copies.postpone(lease, failures, message) if failures < TRIES else copies.mark_failed(lease, message):
         waiting = copy.attempts.filter(phase=Phase.STAGING).select_related("job")
         batches.record(list(waiting), [Phase.STAGING], None, tell)

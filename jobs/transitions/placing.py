@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from clusters.models import Cluster
@@ -12,7 +12,7 @@ from jobs.placement.snapshot import Grant
 from jobs.states import JobState, Phase, Reason
 from jobs.transitions.ledger import changing, changing_attempts
 from storage import copies
-from storage.models import CopyState, Version
+from storage.models import Copy, CopyState, Version
 
 
 def place(grants: Mapping[int, Grant], clusters: Mapping[str, Cluster]) -> None:
@@ -23,31 +23,39 @@ def place(grants: Mapping[int, Grant], clusters: Mapping[str, Cluster]) -> None:
         prefix = Installation.get().key
         inputs = _inputs({job.pk: grants[job.pk].cluster for job in jobs})
         attempts = [_attempt(job, grants[job.pk], clusters, prefix, inputs[job.pk]) for job in jobs]
-        ledger.add_attempts(attempts)
-
-        links = []
+        needed: dict[int, set[Copy]] = {}
         for name in sorted({attempt.cluster_name for attempt in attempts}):
-            here = {attempt: _ids(inputs[attempt.job_id]) for attempt in attempts if attempt.cluster_name == name}
-            copy_of = copies.want(clusters[name], set().union(*here.values()))
-            for attempt, version_ids in here.items():
-                needed = [copy_of[version_id] for version_id in version_ids]
-                links += [Attempt.copies.through(attempt_id=attempt.pk, copy_id=copy.pk) for copy in needed]
-                if any(copy.state != CopyState.READY for copy in needed):
-                    ledger.nudge(nudges.STAGE, attempt)
-                # Even so: a copy in flight may be ready before this commits.
-                ledger.nudge(nudges.LAUNCH, attempt)
+            needed |= _find_inputs(clusters[name], [each for each in attempts if each.cluster_name == name], inputs)
+        ledger.add_attempts(attempts)
+        links = []
+        for attempt in attempts:
+            links += [Attempt.copies.through(attempt=attempt, copy=copy) for copy in needed[attempt.job_id]]
+            if any(copy.state != CopyState.READY for copy in needed[attempt.job_id]):
+                ledger.nudge(nudges.STAGE, attempt)
+            # Even so: a copy in flight may be ready before this commits.
+            ledger.nudge(nudges.LAUNCH, attempt)
         Attempt.copies.through.objects.bulk_create(links)
 
 
-def _ids(inputs: Mapping[str, Version]) -> Collection[int]:
-    return {version.pk for version in inputs.values()}
+def _find_inputs(
+    cluster: Cluster, attempts: Sequence[Attempt], inputs: Mapping[int, Mapping[str, Version]]
+) -> dict[int, set[Copy]]:
+    """Tell each attempt where its inputs will be. Returns the copies that it needs, by job."""
+    trees = {version.content for attempt in attempts for version in inputs[attempt.job_id].values()}
+    copy_of = copies.want(cluster, [tree for tree in trees if tree.cluster_id != cluster.pk])
+    needed = {}
+    for attempt in attempts:
+        own = {name: version.content for name, version in inputs[attempt.job_id].items()}
+        attempt.inputs = {
+            name: copy_of[tree.pk].key if tree.pk in copy_of else tree.source for name, tree in own.items()
+        }
+        needed[attempt.job_id] = {copy_of[tree.pk] for tree in own.values() if tree.pk in copy_of}
+    return needed
 
 
 def _inputs(cluster_of: Mapping[int, str]) -> defaultdict[int, dict[str, Version]]:
     inputs: defaultdict[int, dict[str, Version]] = defaultdict(dict)
-    rows = JobInput.objects.filter(job__in=cluster_of).select_related(
-        "version", "source__output", "source_sweep__output"
-    )
+    rows = JobInput.objects.filter(job__in=cluster_of).select_related(*JobInput.TO_PACKAGE, *JobInput.TO_TREE)
     # Those for all clusters sort first, so a cluster's own replace them.
     for row in rows.defer("source__recipe", "source__demand").order_by("cluster"):
         if row.cluster in ("", cluster_of[row.job_id]) and row.resolved:
@@ -74,7 +82,7 @@ def _attempt(
         image=grant.image,
         time_limit=job.get_demand().time_limit or clusters[grant.cluster].max_time_limit,
         ran_on=",".join(share.node for share in grant.shares) if is_pinned else "",
-        inputs={name: version.digest for name, version in inputs.items()},
+        input_versions={name: str(version) for name, version in inputs.items()},
     )
 
 

@@ -22,7 +22,7 @@ _FAILURES: dict[Cause, tuple[Reason, str]] = {
     Cause.PREEMPTED: (Reason.PREEMPTED, "It was evicted from {cluster}."),
     Cause.IMAGE_UNAVAILABLE: (Reason.IMAGE_UNAVAILABLE, "Its image could not be started on {cluster}."),
     Cause.REJECTED: (Reason.REJECTED, "{cluster} refused it."),
-    Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input had vanished from {cluster}."),
+    Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input, or part of one, had vanished from {cluster}."),
     Cause.START_FAILED: (
         Reason.STAGING_FAILED,
         "It could not be started on {cluster}; its log may say why.",
@@ -117,3 +117,5 @@ def postpone(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> 
     ledger.note(attempt, failures=failures, lease_token=None, due_at=ledger.now + backoff(failures, longest=longest))
     if attempt.is_current and attempt.phase != Phase.STOPPING:
         ledger.note(attempt.job, reason=reason, message=message)
+    elif attempt.is_fetching:
+        ledger.note(attempt, fetch_message=message)

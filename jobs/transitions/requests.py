@@ -3,18 +3,21 @@
 from django.db.models import QuerySet
 
 from jcs_common.errors import Conflict
+from jobs import pins
 from jobs.models import Attempt, Job, Sweep, Task
-from jobs.states import FINAL, UNPLACED, UNSUCCESSFUL, JobState, Phase, Reason
+from jobs.states import FINAL, UNPLACED, UNSUCCESSFUL, JobState, Outcome, Phase, Reason
 from jobs.transitions import endings
 from jobs.transitions.dependants import finished_sweeps, has_unmet_needs
 from jobs.transitions.ledger import Ledger, changing
+from storage import packages
+from storage.models import Version
 
 HELD_MESSAGE = "Held until the task is released."
 WAITING_MESSAGE = "Waiting for the jobs that it needs."
 
 
-def cancel(task: Task, actor: str, only: Job | Sweep | None = None) -> None:
-    """A job whose command has already ended keeps its result."""
+def cancel(task: Task, actor: str, only: Job | Sweep | None = None, *, force: bool = False) -> None:
+    """A job whose command has already ended keeps its result, unless `force` stops that on its way back."""
     unfinished = Job.objects.filter(task=task).exclude(state__in=FINAL)
     if only:
         unfinished = unfinished.filter(sweep=only) if isinstance(only, Sweep) else unfinished.filter(pk=only.pk)
@@ -26,12 +29,45 @@ def cancel(task: Task, actor: str, only: Job | Sweep | None = None) -> None:
             if attempt.phase == Phase.STAGING:
                 endings.drop(ledger, attempt, Reason.CANCELLED, message)
                 ledger.move_job(attempt.job, JobState.CANCELLED, Reason.CANCELLED, message)
+            elif attempt.phase == Phase.RETURNING and force:
+                ended = {"outcome": Outcome.CANCELLED, "reason": Reason.CANCELLED, "message": message}
+                ledger.note(attempt, is_current=False, bytes_total=0, bytes_done=0, **ended)
+                ledger.move_job(attempt.job, JobState.CANCELLED, Reason.CANCELLED, message)
             elif attempt.phase not in (Phase.STOPPING, Phase.RETURNING):
                 ledger.advance(attempt, Phase.STOPPING, Reason.CANCELLED, message)
                 ledger.note(attempt, reason=Reason.CANCELLED, message=message)
             elif attempt.job.reason == Reason.MOVING:
                 for row in (attempt, attempt.job):
                     ledger.note(row, reason=Reason.CANCELLED, message=message)
+        if force:
+            jobs = Job.objects.filter(pk=only.pk) if isinstance(only, Job) else (only or task).jobs.all()
+            for attempt in ledger.attempts(Attempt.objects.filter(job__in=jobs, is_fetching=True)):
+                ledger.note(attempt, is_fetching=False, bytes_total=0, fetch_message=message)
+
+
+def fetch(job: Job, number: int | None, actor: str) -> None:
+    """Have what an attempt wrote brought back, though it did not succeed. By default, the last that wrote anything."""
+    with changing([job.task_id], actor) as ledger:
+        ended = ledger.attempts(job.attempts.filter(is_current=False, **({"number": number} if number else {})))
+        for attempt in reversed(ended):
+            if attempt.partial_output_id and not Version.objects.get(pk=attempt.partial_output_id).deleted_at:
+                return
+            is_kept = attempt.phase == Phase.CLEANING and attempt.kept_until and attempt.kept_until > ledger.now
+            is_unseen = attempt.phase in (Phase.STOPPING, Phase.RETURNING) and attempt.outcome != Outcome.SUCCEEDED
+            if attempt.cluster and (is_kept or is_unseen):
+                ledger.note(attempt, is_fetching=True, fetch_message="")
+                if is_kept:
+                    ledger.move_attempt(attempt, Phase.RETURNING)
+                return
+    raise Conflict(_why_nothing(job, ended), code="nothing_to_fetch")
+
+
+def _why_nothing(job: Job, ended: list[Attempt]) -> str:
+    if any(attempt.kept_until or attempt.partial_output_id for attempt in ended):
+        return f"What {job.name} wrote is no longer on its cluster."
+    if job.output:
+        return f"{job.name} succeeded, and its output is {job.output}."
+    return f"{job.name} left nothing in JCS_OUTPUT." if ended else f"{job.name} has no such attempt that has ended."
 
 
 def release(task: Task, actor: str) -> None:
@@ -50,6 +86,7 @@ def retry(task: Task, actor: str) -> None:
         jobs = _with_blocked(ledger, task.jobs.filter(state__in=UNSUCCESSFUL))
         if not jobs:
             raise Conflict(f"No job of {task.name!r} has failed or been cancelled.", code="nothing_to_retry")
+        packages.keep_until_commit(pins.needed_by(task.jobs.filter(state__in=UNSUCCESSFUL)))
         for job, is_blocked in jobs:
             ledger.move_job(job, *first_state(is_blocked), by_retry=True, retries_used=0, faults_used=0)
         # One whose outputs could not be gathered gets another try too.

@@ -11,6 +11,7 @@ from pathlib import Path
 CACHE = Path("/var/cache/jcs-lab")
 KUBERNETES_BIN = CACHE / "kubernetes/bin"
 APPTAINER_BIN = CACHE / "apptainer-launcher"
+SEAWEEDFS_BIN = CACHE / "seaweedfs/bin"
 RAY_BIN = CACHE / "ray/bin"
 
 DEBIAN_PACKAGES = {
@@ -21,6 +22,7 @@ DEBIAN_PACKAGES = {
 }
 KUBERNETES_PACKAGES = ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"]
 APPTAINER_PACKAGES = ["apptainer"]
+SEAWEEDFS_PACKAGES = ["seaweedfs"]
 RAY_PACKAGE = "ray[default]==2.61.0"
 
 # A folder of its own, since the package's holds an openssl and more that would hide the machine's.
@@ -113,5 +115,6 @@ def install_ray():
 if __name__ == "__main__":
     install_debian([package for group in DEBIAN_PACKAGES.values() for package in group])
     install_conda("kubernetes", KUBERNETES_PACKAGES)
+    install_conda("seaweedfs", SEAWEEDFS_PACKAGES)
     install_apptainer()
     install_ray()

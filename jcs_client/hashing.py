@@ -1,0 +1,103 @@
+"""SHA-256 of local files, remembered so that a second push of a large folder reads only what has changed."""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+
+from jcs_client.progress import Counter
+from jcs_common.archives import CHUNK, chunks_of
+from jcs_common.entries import Entry, raw
+from jcs_common.manifest import Manifest
+from jcs_common.packing import Background
+
+REMEMBER_FROM_SIZE, _REMEMBER_FROM_FILES = 64 << 20, 10_000
+# A file that is written again within the file system's resolution would look unchanged.
+SETTLED_AFTER_NS = 2 * 10**9
+
+
+def sha256_of(path: str | Path, counter: Counter | None = None) -> str:
+    sha256 = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        for chunk in chunks_of(file):
+            sha256.update(chunk)
+            if counter:
+                counter.add(len(chunk))
+    return sha256.hexdigest()
+
+
+def add_hashes(root: Path, manifest: Manifest, counter: Counter) -> None:
+    def note(entry: Entry, stamp: str, sha256: str) -> None:
+        manifest.set_sha256(entry.path, sha256)
+        memory.keep(entry.path, stamp, sha256)
+
+    is_large = manifest.size >= REMEMBER_FROM_SIZE or manifest.file_count >= _REMEMBER_FROM_FILES
+    with _memory_of(root if is_large else None) as memory, Background() as background:
+        for entry in (each for each in manifest if each.has_content):
+            stamp = _stamp(path := f"{root}/{entry.path}")
+            if sha256 := memory.recall(entry.path, stamp):
+                manifest.set_sha256(entry.path, sha256)
+                counter.add(entry.size)
+            elif entry.size < CHUNK:
+                note(entry, stamp, sha256_of(path, counter))
+            else:
+                background.start(partial(sha256_of, path, counter), partial(note, entry, stamp))
+
+
+def forget(root: Path) -> None:
+    _file_for(root).unlink(missing_ok=True)
+
+
+def _stamp(path: str) -> str:
+    """Empty for a file that has only just changed."""
+    found = os.stat(path)
+    is_settled = time.time_ns() - max(found.st_mtime_ns, found.st_ctime_ns) > SETTLED_AFTER_NS
+    return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}" if is_settled else ""
+
+
+class _Memory:
+    """It only saves time, so after any trouble with it the files are simply read."""
+
+    def __init__(self, db: sqlite3.Connection | None) -> None:
+        self._db = db
+
+    def recall(self, path: str, stamp: str) -> str | None:
+        rows = self._run("SELECT sha256 FROM file WHERE path = ? AND stamp = ?", raw(path), stamp) if stamp else []
+        return rows[0][0] if rows else None
+
+    def keep(self, path: str, stamp: str, sha256: str) -> None:
+        if stamp:
+            self._run("REPLACE INTO file VALUES (?, ?, ?)", raw(path), stamp, sha256)
+
+    def _run(self, query: str, *values: object) -> list[tuple[str]]:
+        try:
+            return self._db.execute(query, values).fetchall() if self._db else []
+        except sqlite3.Error:
+            self._db = None
+            return []
+
+
+def _file_for(root: Path) -> Path:
+    return platformdirs.user_cache_path("jcs") / "hashes" / hashlib.sha256(os.fsencode(root.resolve())).hexdigest()
+
+
+@contextmanager
+def _memory_of(root: Path | None) -> Iterator[_Memory]:
+    db = None
+    with suppress(OSError, sqlite3.Error):
+        if root:
+            (file := _file_for(root)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            db = sqlite3.connect(file, timeout=0)
+            db.execute("CREATE TABLE IF NOT EXISTS file (path BLOB PRIMARY KEY, stamp, sha256) WITHOUT ROWID")
+    try:
+        yield _Memory(db)
+    finally:
+        if db:
+            with closing(db), suppress(sqlite3.Error):
+                db.commit()

@@ -1,0 +1,50 @@
+"""How far a job's data has come."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from django.db.models import Prefetch
+
+from jobs.models import Attempt, Job
+from jobs.states import JobState, Phase
+from storage.models import Copy, CopyState
+
+
+@dataclass(frozen=True)
+class Transfer:
+    package: str
+    direction: str
+    bytes_done: int
+    bytes_total: int
+    direct: bool
+
+
+class Transfers:
+    """They are read once for each task, however many of its jobs are asked about."""
+
+    def __init__(self) -> None:
+        self._by_task: dict[int, defaultdict[int, list[Transfer]]] = {}
+
+    def of(self, job: Job) -> list[Transfer]:
+        if job.state not in (JobState.STAGING, JobState.RETURNING):
+            return []
+        if job.task_id not in self._by_task:
+            self._by_task[job.task_id] = _read(job.task_id)
+        return self._by_task[job.task_id][job.pk]
+
+
+def _read(task_id: int) -> defaultdict[int, list[Transfer]]:
+    found = defaultdict(list)
+    moving = Attempt.objects.filter(job__task=task_id, is_current=True, phase__in=[Phase.STAGING, Phase.RETURNING])
+    coming = Prefetch("copies", Copy.objects.exclude(state=CopyState.READY).order_by("pk"))
+    for attempt in moving.select_related("job").defer("job__recipe", "job__demand").prefetch_related(coming):
+        if attempt.phase == Phase.STAGING:
+            names = {where: attempt.input_versions[name] for name, where in attempt.inputs.items()}
+            for copy in attempt.copies.all():
+                found[attempt.job_id].append(
+                    Transfer(names[copy.key], "in", copy.bytes_done, copy.size, copy.is_direct)
+                )
+        elif attempt.bytes_total:
+            amounts = attempt.bytes_done, attempt.bytes_total, attempt.is_direct
+            found[attempt.job_id].append(Transfer(attempt.job.output_name, "out", *amounts))
+    return found

@@ -1,0 +1,47 @@
+"""Brings an attempt's logs into its job's store."""
+
+from collections.abc import Iterator
+
+from django.conf import settings
+
+from clusters.drivers.base import Driver, Ref
+from jcs_common.archives import BrokenArchive
+from jobs.models import Attempt, AttemptLog
+from storage.stores.base import scratch_file
+
+_CHUNK = 8 << 20
+
+
+def fetch_logs(driver: Driver, attempt: Attempt) -> list[AttemptLog]:
+    """The rows are the caller's to save."""
+    return [log for rank in range(attempt.ref.ranks) if (log := _fetch(driver, attempt, rank))]
+
+
+def _fetch(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
+    first = driver.read_logs(attempt.ref, 0, _CHUNK, rank)
+    if not first.size:
+        return None
+    limit = settings.JCS_LIMITS.log_size
+    gap_start, gap_end = (limit // 2, first.size - limit // 2) if first.size > limit else (first.size, first.size)
+    store, name = (
+        attempt.job.store,
+        f"projects/{attempt.job.task.project_id}/logs/{attempt.job_id // 1000}/{attempt.key}.{rank}",
+    )
+    with scratch_file() as file:
+        file.write(start := first.data[:gap_start])
+        for offset, end in ((len(start), gap_start), (gap_end, first.size)):
+            for chunk in _range(driver, attempt.ref, rank, offset, end):
+                file.write(chunk)
+        store.connect().put(name, file)
+    return AttemptLog(
+        attempt=attempt, rank=rank, store=store, name=name, size=first.size, gap_start=gap_start, gap_end=gap_end
+    )
+
+
+def _range(driver: Driver, ref: Ref, rank: int, offset: int, end: int) -> Iterator[bytes]:
+    while offset < end:
+        data = driver.read_logs(ref, offset, min(_CHUNK, end - offset), rank).data
+        if not data:
+            raise BrokenArchive("The log shrank while it was being read.")
+        offset += len(data)
+        yield data

@@ -1,0 +1,114 @@
+"""Keeps each cluster's copies within their limit: the least recently used go first, and those in use never."""
+
+import logging
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet, Sum
+from django.db.models.functions import Now
+
+from clusters import health
+from clusters.errors import ClusterError
+from clusters.models import Cluster
+from jcs_common.backoff import backoff
+from jcs_common.definitions import lock_definitions
+from jcs_common.leases import lease_due
+from storage import nudges, pins
+from storage.models import Copy, CopyState
+from storage.transfers.remote import Disk, Remote
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 100
+_CHECKED_EVERY = timedelta(hours=12)
+_DRAFTS_KEPT = timedelta(days=1)
+
+
+def on(cluster: Cluster) -> QuerySet[Copy]:
+    return Copy.objects.filter(cluster=cluster, workdir=cluster.workdir)
+
+
+def pinned(cluster: Cluster) -> QuerySet[Copy]:
+    return on(cluster).filter(pins.is_pinned(), tree__isnull=False)
+
+
+def limit_of(cluster: Cluster, disk: Disk) -> float:
+    return (disk.size // 2 or float("inf")) if cluster.cache_size is None else cluster.cache_size
+
+
+def condemn(rows: QuerySet[Copy]) -> None:
+    """Have these removed. The caller holds `lock_definitions`, so that no job can come to pin them."""
+    for cluster_id, machine in rows.values_list("cluster", "cluster__machine").distinct():
+        nudges.EVICT.nudge(cluster_id, machine=machine)
+    rows.exclude(workdir=F("cluster__workdir")).delete()  # Out of JCS's hands.
+    fresh = {"is_requested": False, "failures": 0, "message": "", "lease_token": None, "due_at": Now()}
+    rows.update(state=CopyState.EVICTING, tree=None, **fresh)
+
+
+@transaction.atomic
+def condemn_unused(rows: QuerySet[Copy]) -> None:
+    lock_definitions()
+    condemn(rows.filter(~pins.is_pinned(), tree__isnull=False))
+
+
+def make_room(cluster: Cluster, disk: Disk, incoming: int = 0) -> bool:
+    """Condemn enough to stay within the limit, and to fit `incoming` more bytes on the disk. False if they cannot."""
+    counted = on(cluster).filter(Q(state=CopyState.READY) | Q(state=CopyState.WANTED, parts={}))
+    shortage = max(incoming - disk.free, 0) if disk.size else 0
+    if not shortage and _total(counted) <= limit_of(cluster, disk):
+        return True
+    with transaction.atomic():
+        lock_definitions()
+        unused = counted.filter(~pins.is_pinned())
+        will_fit = shortage <= _total(unused) + _total(on(cluster).filter(state=CopyState.EVICTING, failures=0))
+        excess = max(_total(counted) - limit_of(cluster, disk), shortage if will_fit else 0)
+        victims = []
+        # Those that were never finished go first.
+        for copy_id, size in unused.order_by("-state", "used_at").values_list("pk", "size"):
+            if excess <= 0:
+                break
+            victims.append(copy_id)
+            excess -= size
+        condemn(Copy.objects.filter(pk__in=victims))
+    return will_fit
+
+
+def _total(rows: QuerySet[Copy]) -> int:
+    return int(rows.aggregate(total=Sum("size"))["total"] or 0)
+
+
+def evict(cluster: Cluster) -> None:
+    """Remove what has been condemned."""
+    while True:
+        with lease_due(on(cluster).filter(state=CopyState.EVICTING), _BATCH) as lease:
+            if not (rows := list(lease.held().values_list("key", "failures"))):
+                return
+            try:
+                problems = Remote(cluster.connect()).discard([key for key, _ in rows])
+            except ClusterError as error:
+                problems = {key: str(error) for key, _ in rows}
+            lease.held().exclude(key__in=problems).delete()
+            for key, failures in (row for row in rows if row[0] in problems):
+                logger.warning("Could not evict %s from %s: %s", key, cluster, problems[key])
+                lease.held().filter(key=key).update(
+                    failures=failures + 1,
+                    message=health.explain(ClusterError(problems[key])),
+                    lease_token=None,
+                    due_at=Now() + backoff(failures + 1, longest=600),
+                )
+
+
+def is_evicting(cluster: Cluster) -> bool:
+    return on(cluster).filter(state=CopyState.EVICTING, failures=0).exists()
+
+
+def tidy(cluster: Cluster) -> None:
+    """Forget what the site has purged and what nobody waits for any more, and follow a limit that was lowered."""
+    remote = Remote(cluster.connect())
+    due = on(cluster).filter(state=CopyState.READY, checked_at__lt=Now() - _CHECKED_EVERY).order_by("checked_at")
+    keys = list(due.values_list("key", flat=True)[: 100 * _BATCH])
+    whole, disk = remote.inspect(keys)
+    on(cluster).filter(key__in=whole).update(checked_at=Now())
+    is_left = Q(state__in=[CopyState.WANTED, CopyState.FAILED], parts={}, used_at__lt=Now() - _DRAFTS_KEPT)
+    condemn_unused(on(cluster).filter(is_left | (Q(key__in=set(keys) - whole) & Q(pk__in=due.values("pk")))))
+    make_room(cluster, disk)

@@ -1,0 +1,74 @@
+"""Removes content that nothing refers to. It is safe to run at any time, beside uploads and beside itself."""
+
+import logging
+from datetime import timedelta
+from functools import partial
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.functions import Now
+
+from jcs_common.definitions import lock_definitions
+from jcs_common.packing import Background
+from storage import cache, pins
+from storage.models import Blob, Copy, Store, Tree, Upload, Version
+from storage.stores.base import StoreUnavailable
+from storage.uploads import lock_content
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 1000
+
+
+def collect_garbage() -> None:
+    with transaction.atomic():
+        lock_content()
+        Upload.objects.filter(used_at__lt=Now() - timedelta(seconds=settings.JCS_KEEP_UPLOADS_SECONDS)).delete()
+    with transaction.atomic():
+        lock_definitions()
+        cache.condemn(Copy.objects.filter(~pins.users().hold_copy(), tree__in=_unwanted_trees()))
+    while _drop_trees():
+        pass
+    while _condemn_blobs():
+        pass
+    for store in Store.objects.filter(read_only=False):
+        try:
+            _empty(store)
+        except StoreUnavailable as error:
+            logger.warning("Leaving garbage for later: %s", error)
+
+
+def _unwanted_trees() -> QuerySet[Tree]:
+    return Tree.objects.filter(*(~Exists(each.objects.filter(tree=OuterRef("pk"))) for each in (Version, Upload)))
+
+
+@transaction.atomic
+def _drop_trees() -> bool:
+    lock_content()
+    unused = _unwanted_trees().filter(~Exists(Copy.objects.filter(tree=OuterRef("pk"))))
+    return bool(Tree.objects.filter(pk__in=list(unused.values_list("pk", flat=True)[:_BATCH])).delete()[0])
+
+
+def _condemn_blobs() -> bool:
+    links = (Tree.blobs.through, Upload.blobs.through)
+    unused = Blob.objects.filter(
+        *(~Exists(each.objects.filter(blob=OuterRef("pk"))) for each in links), is_garbage=False
+    )
+    # The long search goes without the lock, so that uploads wait only for the second look.
+    if not (ids := list(unused.values_list("pk", flat=True)[:_BATCH])):
+        return False
+    with transaction.atomic():
+        lock_content()
+        unused.filter(pk__in=ids).update(is_garbage=True)
+    return True
+
+
+def _empty(store: Store) -> None:
+    objects = store.connect()
+    while blobs := list(store.blobs.filter(is_garbage=True)[:_BATCH]):
+        with Background() as background:
+            for blob in blobs:
+                background.start(partial(objects.delete, blob.name))
+        Blob.objects.filter(pk__in=[blob.pk for blob in blobs]).delete()
+    objects.remove_drafts()

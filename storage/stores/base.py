@@ -1,0 +1,75 @@
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO
+
+from jcs_common.errors import ServiceUnavailable
+from jcs_common.packing import BLOB_SIZE
+
+_IN_MEMORY = 1 << 20
+
+
+class StoreUnavailable(ServiceUnavailable):
+    default_code = "store_unavailable"
+
+
+class ContentMissing(ServiceUnavailable):
+    """The store is there, but has lost something."""
+
+    default_code = "content_missing"
+
+
+def scratch_file() -> IO[bytes]:
+    """In memory while it is small."""
+    return SpooledTemporaryFile(_IN_MEMORY)
+
+
+class Objects(ABC):
+    """Each call may raise `StoreUnavailable`, and may be made from several threads."""
+
+    url: str
+
+    @abstractmethod
+    def create(self) -> None:
+        """Make it ready for use, if it is not."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if it cannot be used just now."""
+
+    @abstractmethod
+    def put(self, name: str, content: IO[bytes]) -> None:
+        """From the file's start. The object is whole and durable, or it is as it was."""
+
+    @abstractmethod
+    def size_of(self, name: str) -> int | None: ...
+
+    @abstractmethod
+    def _read(self, name: str, offset: int, length: int) -> bytes:
+        """Less, or nothing, if the object is too short or missing."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Also succeeds if it is not there."""
+
+    def remove_drafts(self) -> None:  # noqa: B027
+        """Remove what a process left that was killed in `put`."""
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        content = self._read(name, offset, length) if length else b""
+        if len(content) != length:
+            raise self.lost(name)
+        return content
+
+    def lost(self, name: str) -> ContentMissing:
+        return ContentMissing(f"The store at {self.url} has lost {name}. A push with --repair mends a package.")
+
+    @contextmanager
+    def fetched(self, name: str, size: int) -> Iterator[IO[bytes]]:
+        """A copy of the object on this machine, which can be read at any pace."""
+        with scratch_file() as file:
+            for offset in range(0, size, BLOB_SIZE):
+                file.write(self.read(name, offset, min(BLOB_SIZE, size - offset)))
+            file.seek(0)
+            yield file

@@ -1,0 +1,146 @@
+"""Objects in a bucket. Each is written by one request, so no multipart upload is ever left behind."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+from jcs_common.errors import shown
+from storage.stores.base import Objects, StoreUnavailable
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+# An object that every store has. Whoever can read it has reached this store, and not another at the same address.
+MARKER, MARKER_TEXT = "jcs-store", b"This is a store of JCS.\n"
+_URL = re.compile(r"s3://([A-Za-z0-9][A-Za-z0-9._-]{1,254})(?:/([^\x00-\x1f\x7f]*))?", re.IGNORECASE)
+_ABSENT = ("NoSuchKey", "404", "InvalidRange", "PreconditionFailed")
+_LONGEST_SIGNATURE = 7 * 86400
+
+
+def is_s3(url: str) -> bool:
+    return url.lower().startswith("s3://")
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The bucket, and a prefix that is empty or ends with a slash."""
+    match = _URL.fullmatch(url)
+    parts = (match[2] or "").strip("/").split("/") if match else []
+    if not match or (parts != [""] and {"", ".", ".."}.intersection(parts)):
+        raise ValueError(f"{shown(url)} is not a place in a bucket. Write it like s3://bucket/prefix.")
+    return match[1], "".join(f"{part}/" for part in parts if part)
+
+
+def clean_url(url: str) -> str:
+    return "s3://{}/{}".format(*split_url(url)).removesuffix("/")
+
+
+@dataclass(frozen=True)
+class Access:
+    """Without keys, boto3 looks for the machine's own."""
+
+    endpoint: str | None = None
+    region: str | None = None
+    access_key: str | None = None
+    secret_key: str | None = field(default=None, repr=False)
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    etag: str
+
+
+@lru_cache(maxsize=64)
+def _client(access: Access, *, is_patient: bool) -> "S3Client":
+    # Imported here, since it costs each process 30 MB and many have no S3 store.
+    import boto3
+    from botocore.config import Config
+
+    config = Config(
+        signature_version="s3v4",
+        s3={"addressing_style": "path" if access.endpoint else "auto"},
+        connect_timeout=5,
+        read_timeout=60 if is_patient else 10,
+        retries={"mode": "standard", "total_max_attempts": 2 if is_patient else 1},
+        max_pool_connections=32,
+        # Many servers lack the newer checksums, and JCS verifies content itself.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session(access.access_key, access.secret_key, region_name=access.region).client(
+        "s3", endpoint_url=access.endpoint, config=config
+    )
+
+
+class S3Objects(Objects):
+    def __init__(self, url: str, access: Access) -> None:
+        self.url, self.access = url, access
+        self._bucket, self._prefix = split_url(url)
+
+    def create(self) -> None:
+        with self._calling(is_patient=False) as client:
+            # Listing first: some servers would make a misspelt bucket for the write.
+            client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+            client.put_object(**self._at(MARKER), Body=io.BytesIO(MARKER_TEXT))
+
+    def check(self) -> None:
+        with self._calling(is_patient=False) as client:
+            client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+
+    def put(self, name: str, content: IO[bytes]) -> None:
+        content.seek(0)
+        with self._calling() as client:
+            client.put_object(**self._at(name), Body=content)
+
+    def size_of(self, name: str) -> int | None:
+        with self._calling(*_ABSENT) as client:
+            return client.head_object(**self._at(name))["ContentLength"]
+        return None
+
+    def _read(self, name: str, offset: int, length: int, **conditions: Any) -> bytes:
+        with self._calling(*_ABSENT) as client:
+            answer = client.get_object(**self._at(name), Range=f"bytes={offset}-{offset + length - 1}", **conditions)
+            with answer["Body"] as body:
+                return bytes(body.read()) if answer["ContentLength"] == length else b""
+        return b""
+
+    def read_unchanged(self, name: str, offset: int, length: int, etag: str) -> bytes:
+        """Nothing if the object has gone, or has another ETag."""
+        return self._read(name, offset, length, IfMatch=etag)
+
+    def delete(self, name: str) -> None:
+        with self._calling("NoSuchKey") as client:
+            client.delete_object(**self._at(name))
+
+    def listing(self) -> Iterator[Listed]:
+        with self._calling() as client:
+            for page in client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix):
+                for found in page.get("Contents", []):
+                    yield Listed(found["Key"].removeprefix(self._prefix), found["Size"], found["ETag"])
+
+    def presign(self, method: str, name: str, seconds: float) -> str:
+        """A URL that allows one method on one object. It is a credential: keep it out of logs and arguments."""
+        with self._calling() as client:
+            lifetime = int(min(seconds, _LONGEST_SIGNATURE))
+            return client.generate_presigned_url(f"{method.lower()}_object", self._at(name), lifetime)
+
+    def _at(self, name: str) -> dict[str, Any]:
+        return {"Bucket": self._bucket, "Key": self._prefix + name}
+
+    @contextmanager
+    def _calling(self, *harmless: str, is_patient: bool = True) -> Iterator["S3Client"]:
+        from botocore.exceptions import BotoCoreError, ClientError
+        from urllib3.exceptions import HTTPError
+
+        try:
+            yield _client(self.access, is_patient=is_patient)
+        except ClientError as error:
+            code, message = (error.response.get("Error", {}).get(key) for key in ("Code", "Message"))
+            if code not in harmless:
+                raise StoreUnavailable(f"The store at {self.url} answers {code}: {message}") from None
+        except (BotoCoreError, HTTPError) as error:
+            raise StoreUnavailable(f"The store at {self.url} cannot be used: {error}") from None

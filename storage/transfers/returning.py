@@ -1,0 +1,64 @@
+"""Brings a folder from a cluster into a store."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from clusters.models import Cluster
+from jcs_common.errors import Invalid
+from storage import trees
+from storage.models import Tree, Upload
+from storage.transfers.direct import Direct
+from storage.transfers.meter import Meter
+from storage.transfers.remote import Remote, timeout_for
+
+_SURVEY_TIMEOUT = 600
+_SURVEY = """
+survey() {
+    if [ -L "$2" ] || [ ! -d "$2" ]; then
+        echo "$1 missing"
+    elif [ -r "$2" ] && [ -z "$(ls -A "$2")" ]; then
+        echo "$1 empty"
+    else
+        chmod -R u+rX "$2" 2>/dev/null
+        echo "$1 $(find "$2" -type f -exec stat -c %s {} + | awk '{ sum += $1 } END { printf "%.0f %d", sum, NR }')"
+    fi
+}
+"""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A first look at a folder on a cluster."""
+
+    path: str
+    exists: bool = False
+    is_empty: bool = True
+    size: int = 0
+    file_count: int = 0
+
+
+def survey(remote: Remote, paths: Mapping[str, str]) -> dict[str, Folder]:
+    """Look at many folders in one call. The keys must be single words."""
+    calls = [shlex.join(["survey", key, path]) for key, path in paths.items()]
+    found = remote.ask("\n".join([_SURVEY, *calls]), _SURVEY_TIMEOUT)
+    return {key: _folder(path, found[key]) for key, path in paths.items()}
+
+
+def _folder(path: str, said: str) -> Folder:
+    if said in ("missing", "empty"):
+        return Folder(path, exists=said == "empty", is_empty=said == "empty")
+    return Folder(path, True, False, *map(int, said.split()))
+
+
+def fetch(cluster: Cluster, remote: Remote, folder: Folder, upload: Upload, meter: Meter) -> Tree:
+    """`Invalid` means that it can never be a package. What an earlier try stored is not stored again."""
+    if not folder.exists:
+        raise Invalid("The folder was removed, or replaced by something else.")
+    timeout = timeout_for(folder.size, folder.file_count) + 3600
+    if direct := Direct.find(cluster, remote, upload.store.connect()):
+        meter.is_direct = True
+        return direct.send(folder.path, upload, timeout, meter)
+    script = f"{remote.workdir.enter()}cd -- {shlex.quote(folder.path)} && tar -cf - ."
+    with remote.shell.stream(script, timeout) as stream:
+        return trees.from_archive(upload, stream, on_read=meter.advance)
