@@ -38,7 +38,8 @@ def scan(path: Path, max_files: int) -> LocalPackage:
                 manifest.add(entry)
             manifest.check_links()
         except Refusal as refusal:
-            raise BadInput(f"{refusal} What is listed in {root / IGNORE_FILE} is left out.") from None
+            advice = f" To leave something out, list it in {root / IGNORE_FILE}." if is_folder else ""
+            raise BadInput(f"{refusal}{advice}") from None
         return LocalPackage(root, manifest)
 
 

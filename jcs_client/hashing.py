@@ -11,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
+from jcs_client.errors import BadInput
 from jcs_client.progress import Counter
 from jcs_common.archives import CHUNK, chunks_of
 from jcs_common.entries import Entry, raw
@@ -22,13 +23,16 @@ REMEMBER_FROM_SIZE, _REMEMBER_FROM_FILES = 64 << 20, 10_000
 SETTLED_AFTER_NS = 2 * 10**9
 
 
-def sha256_of(path: str | Path, counter: Counter | None = None) -> str:
+def sha256_of(path: str, size: int, counter: Counter | None = None) -> str:
+    """Of a file that was seen to have this size."""
     sha256 = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
         for chunk in chunks_of(file):
             sha256.update(chunk)
             if counter:
                 counter.add(len(chunk))
+        if file.tell() != size:
+            raise BadInput(f"{path} changed while it was being read. Try again once nothing writes to it.")
     return sha256.hexdigest()
 
 
@@ -40,32 +44,34 @@ def add_hashes(root: Path, manifest: Manifest, counter: Counter) -> None:
     is_large = manifest.size >= REMEMBER_FROM_SIZE or manifest.file_count >= _REMEMBER_FROM_FILES
     with _memory_of(root if is_large else None) as memory, Background() as background:
         for entry in (each for each in manifest if each.has_content):
-            stamp = _stamp(path := f"{root}/{entry.path}")
+            stamp = _stamp(path := f"{root}/{entry.path}", entry.size)
             if sha256 := memory.recall(entry.path, stamp):
                 manifest.set_sha256(entry.path, sha256)
                 counter.add(entry.size)
             elif entry.size < CHUNK:
-                note(entry, stamp, sha256_of(path, counter))
+                note(entry, stamp, sha256_of(path, entry.size, counter))
             else:
-                background.start(partial(sha256_of, path, counter), partial(note, entry, stamp))
+                background.start(partial(sha256_of, path, entry.size, counter), partial(note, entry, stamp))
 
 
 def forget(root: Path) -> None:
-    _file_for(root).unlink(missing_ok=True)
+    with suppress(OSError):
+        _file_for(root).unlink()
 
 
-def _stamp(path: str) -> str:
+def _stamp(path: str, size: int) -> str:
     """Empty for a file that has only just changed."""
     found = os.stat(path)
-    is_settled = time.time_ns() - max(found.st_mtime_ns, found.st_ctime_ns) > SETTLED_AFTER_NS
-    return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}" if is_settled else ""
+    is_settled = found.st_size == size and time.time_ns() - max(found.st_mtime_ns, found.st_ctime_ns) > SETTLED_AFTER_NS
+    return f"{size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}" if is_settled else ""
 
 
 class _Memory:
     """It only saves time, so after any trouble with it the files are simply read."""
 
     def __init__(self, db: sqlite3.Connection | None) -> None:
-        self._db = db
+        self._db, self.is_damaged = db, False
+        self._run("CREATE TABLE IF NOT EXISTS file (path BLOB PRIMARY KEY, stamp, sha256) WITHOUT ROWID")
 
     def recall(self, path: str, stamp: str) -> str | None:
         rows = self._run("SELECT sha256 FROM file WHERE path = ? AND stamp = ?", raw(path), stamp) if stamp else []
@@ -78,8 +84,9 @@ class _Memory:
     def _run(self, query: str, *values: object) -> list[tuple[str]]:
         try:
             return self._db.execute(query, values).fetchall() if self._db else []
-        except sqlite3.Error:
-            self._db = None
+        except sqlite3.Error as error:
+            # Not if another push merely has it locked.
+            self._db, self.is_damaged = None, getattr(error, "sqlite_errorname", "") != "SQLITE_BUSY"
             return []
 
 
@@ -94,10 +101,12 @@ def _memory_of(root: Path | None) -> Iterator[_Memory]:
         if root:
             (file := _file_for(root)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             db = sqlite3.connect(file, timeout=0)
-            db.execute("CREATE TABLE IF NOT EXISTS file (path BLOB PRIMARY KEY, stamp, sha256) WITHOUT ROWID")
+    memory = _Memory(db)
     try:
-        yield _Memory(db)
+        yield memory
     finally:
         if db:
             with closing(db), suppress(sqlite3.Error):
                 db.commit()
+        if root and memory.is_damaged:
+            forget(root)

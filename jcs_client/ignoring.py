@@ -1,5 +1,7 @@
 """The ignore file, in the syntax of .gitignore."""
 
+import fnmatch
+import re
 from pathlib import Path
 
 from jcs_client.errors import BadInput
@@ -9,23 +11,50 @@ from jcs_common.errors import Refusal
 IGNORE_FILE = ".jcsignore"
 DRAFT_PREFIX = ".jcs-pull-"  # What an unfinished pull leaves, for the next to go on with.
 
+_TOKEN = re.compile(r"\\.|(?<![^/])\*\*+(?:/|$)|\*|\[[!^]?+.[^\]]*\]|.")
+_TRAILING_SPACES = re.compile(r"(\\.)| +$")
+
 
 class Ignored:
+    """pathspec is not used: it differs from git for patterns as plain as `data/**` with `!data/keep`."""
+
     def __init__(self, root: Path) -> None:
-        self._patterns = None
+        self._rules: list[_Rule] = []
         self._last_parent = "", False
         if (file := root / IGNORE_FILE).is_file():
-            from pathspec import GitIgnoreSpec
-
             try:
-                self._patterns = GitIgnoreSpec.from_lines(documents.decode(file.read_bytes()).splitlines())
-            except (Refusal, ValueError) as error:
+                lines = re.split("[\r\n]+", documents.decode(file.read_bytes()))
+            except Refusal as error:
                 raise BadInput(f"{file}: {error}") from None
+            self._rules = [_Rule(line) for line in reversed(lines) if line and not line.startswith("#")]
 
     def covers(self, path: str, is_folder: bool) -> bool:
-        """As in git, nothing in an ignored folder can be brought back."""
-        if self._patterns is None:
+        """As in git, the last line that matches decides, and nothing in an ignored folder can be brought back."""
+        if not self._rules:
             return False
         if (parent := path.rpartition("/")[0]) != self._last_parent[0]:
             self._last_parent = parent, bool(parent) and self.covers(parent, True)
-        return self._last_parent[1] or self._patterns.match_file(f"{path}/" if is_folder else path)
+        if self._last_parent[1]:
+            return True
+        name = path.rpartition("/")[2]
+        for rule in self._rules:
+            if (is_folder or not rule.only_folders) and rule.matches(path if rule.is_anchored else name):
+                return rule.ignores
+        return False
+
+
+class _Rule:
+    def __init__(self, line: str) -> None:
+        line = _TRAILING_SPACES.sub(r"\1", line)
+        glob = line.removeprefix("!").removesuffix("/")
+        self.ignores, self.only_folders, self.is_anchored = not line.startswith("!"), line.endswith("/"), "/" in glob
+        tokens = _TOKEN.findall(glob.removeprefix("/"))
+        self.matches = re.compile("".join(map(_regex_of, tokens)), re.DOTALL).fullmatch
+
+
+def _regex_of(token: str) -> str:
+    if token.startswith("*"):
+        return "(?:.+/)?" if token.endswith("/") else "[^/]*" if token == "*" else ".*"
+    if token == "?" or (token.startswith("[") and token[1:]):
+        return "(?!/)" + fnmatch.translate(re.sub(r"^\[\^", "[!", token))[: -len(r"\Z")]
+    return re.escape(token[-1])

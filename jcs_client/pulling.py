@@ -15,10 +15,11 @@ from jcs_client.ignoring import DRAFT_PREFIX, Ignored
 from jcs_client.progress import Counter, OnProgress
 from jcs_common import archives
 from jcs_common.entries import Entry, Kind, Located, checked_row, raw
+from jcs_common.errors import Refusal
 from jcs_common.manifest import Manifest
 from jcs_common.packing import Piece, contents
 
-_DAMAGED = "What arrived does not match the package's SHA-256. Its store may be damaged."
+_DAMAGED = "What arrived does not match its SHA-256. The store may be damaged; a push with --repair mends it."
 
 
 class _Partial(NamedTuple):
@@ -34,20 +35,25 @@ class Pull:
         self._target, self._digest, self._overwrite, self._on_progress = target, digest, overwrite, on_progress
         self._draft = f"{target}/{DRAFT_PREFIX}{digest[:12]}"
         self._manifest = Manifest(max_files=1 << 62)
+        if target.exists() and not target.is_dir():
+            raise BadInput(f"{target} is not a folder. A package is pulled into a folder.")
 
     def from_layout(self, rows: Iterable[object], fetch: Callable[[str, int, int], bytes]) -> None:
         """If this fails, what has arrived stays in a hidden folder, and the next pull goes on from there."""
         manifest = self._manifest
-        for entry, pieces in map(checked_row, rows):
-            manifest.add(entry)
-            if pieces:
-                manifest.locate(entry.sha256, pieces)
-        manifest.check_links()
+        try:
+            for entry, pieces in map(checked_row, rows):
+                manifest.add(entry)
+                if pieces:
+                    manifest.locate(entry.sha256, pieces)
+            manifest.check_links()
+        except (Refusal, ValueError):
+            raise JcsError(_DAMAGED) from None
         if manifest.digest() != self._digest:
             raise JcsError(_DAMAGED)
         self._leave_out_what_is_there()
         counter = Counter(self._on_progress, "receiving", sum(entry.size for entry in manifest))
-        os.makedirs(self._draft, exist_ok=True)
+        self._open_draft()
         try:
             for file, chunks in contents(self._remainders(manifest.layout(), counter), fetch):
                 if self._write(file, chunks, counter) != file.entry.sha256:
@@ -63,7 +69,7 @@ class Pull:
         """For a registered package, whose hashes nobody knows."""
         counter = Counter(self._on_progress, "receiving", size)
         shutil.rmtree(self._draft, ignore_errors=True)
-        os.makedirs(self._draft)
+        self._open_draft()
         try:
             for entry, content in archives.entries(stream, self._manifest):
                 if content:
@@ -78,6 +84,15 @@ class Pull:
         finally:
             shutil.rmtree(self._draft, ignore_errors=True)
 
+    def _open_draft(self) -> None:
+        """A pull leaves no links there, but another package can have, and they must not be written through."""
+        if os.path.islink(self._draft):
+            os.unlink(self._draft)
+        os.makedirs(self._draft, exist_ok=True)
+        with os.scandir(self._draft) as children:
+            for link in (child for child in children if child.is_symlink()):
+                os.unlink(link)
+
     def _leave_out_what_is_there(self) -> None:
         ignored = Ignored(self._target)
         for entry in self._manifest:
@@ -90,11 +105,11 @@ class Pull:
         except FileNotFoundError:
             return False
         if (entry.kind == Kind.FOLDER) != stat.S_ISDIR(found.st_mode):
-            raise BadInput(
-                f"{path} is in the way of a {entry.kind} in the package. Move it, or pull to another folder."
-            )
+            what = "file" if entry.has_content else entry.kind
+            raise BadInput(f"{path} is in the way of a {what} in the package. Move it, or pull to another folder.")
         if entry.has_content:
-            is_same = stat.S_ISREG(found.st_mode) and found.st_size == entry.size and sha256_of(path) == entry.sha256
+            may_be_same = stat.S_ISREG(found.st_mode) and found.st_size == entry.size
+            is_same = may_be_same and sha256_of(path, entry.size) == entry.sha256
         else:
             is_same = entry.kind == Kind.FOLDER or (stat.S_ISLNK(found.st_mode) and os.readlink(path) == entry.target)
         if not (is_same or self._overwrite):

@@ -8,7 +8,7 @@ from typing import Any
 
 from jcs_client import hashing
 from jcs_client.base import Object
-from jcs_client.errors import BadInput, local_errors
+from jcs_client.errors import BadInput, JcsError, local_errors
 from jcs_client.folders import LocalPackage
 from jcs_client.progress import Counter, OnProgress
 from jcs_client.transport import Transport, route
@@ -44,7 +44,10 @@ class Push:
 
     def _keep_from_base(self, upload: str) -> list[list[int]]:
         with self._http.downloaded(route("uploads", upload, "base"), self._params) as lines:
-            return self._discard_unchanged(read_layout(lines))
+            try:
+                return self._discard_unchanged(read_layout(lines))
+            except (ValueError, TypeError, KeyError):
+                raise JcsError("The store has damaged the version that this builds on. Push with --repair.") from None
 
     def _discard_unchanged(self, base: Iterable[Located]) -> list[list[int]]:
         """Returns the ranges of the base's lines that stand for what was discarded."""

@@ -1,5 +1,6 @@
 """One path of a package, and the lines of JSON that list such paths."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,8 @@ MAX_PATH_BYTES = 3072  # Leaves room below PATH_MAX for the folder that holds a 
 NOT_A_FILE = "is a device, a pipe or a socket"
 _MAX_PART_BYTES = 255
 _SHA256 = re.compile("[0-9a-f]{64}")
+_OF_NOTHING = hashlib.sha256().hexdigest()
+_MAX_NUMBER = 1 << 62  # SQLite holds it.
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -94,11 +97,14 @@ def checked_row(row: Any) -> Located:
     """Of a line from outside. Where its pieces lie is the caller's to check."""
     try:
         entry, pieces = _located(row)
-        numbers = [entry.size, *(number for _, offset, length in pieces for number in (offset, length - 1))]
+        numbers = [entry.size, *(number for _, offset, length in pieces for number in (offset, length))]
         is_sound = (
-            all(type(number) is int and number >= 0 for number in numbers)
-            and all(type(text) is str for text in (entry.path, entry.target, *(piece[0] for piece in pieces)))
+            len(row) <= 5
+            and all(type(number) is int and 0 <= number < _MAX_NUMBER for number in numbers)
+            and all(type(text) is str for text in (entry.path, entry.target))
+            and all(length and _SHA256.fullmatch(blob) for blob, _, length in pieces)
             and (_SHA256.fullmatch(entry.sha256) if entry.has_content else entry.sha256 == "" and not entry.size)
+            and (entry.size or entry.sha256 in ("", _OF_NOTHING))
             and sum(piece[2] for piece in pieces) == entry.size
             and all(raw(text).decode(errors="surrogateescape") == text for text in (entry.path, entry.target))
         )

@@ -88,7 +88,8 @@ class Manifest:
             yield _entry(row), [(blob, start, length), *(json.loads(more) if more else ())] if blob else ()
 
     def _select(self, clauses: str, *values: object) -> Iterator[Entry]:
-        return map(_entry, self._db.execute(f"SELECT {_ENTRY} FROM entry {clauses}", values))
+        # A generator holds `self`, without which the database would be closed under it.
+        yield from map(_entry, self._db.execute(f"SELECT {_ENTRY} FROM entry {clauses}", values))
 
     def _add_folders(self, path: str, below: Entry) -> None:
         while path and (found := self.get(path)) is None:

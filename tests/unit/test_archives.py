@@ -11,13 +11,14 @@ import tracemalloc
 
 import pytest
 
-from jcs_client.folders import scan
 from jcs_common import archives
 from jcs_common.archives import BrokenArchive, read_archive
+from jcs_common.entries import Entry, Kind
 from jcs_common.errors import TooLarge
-from jcs_common.manifest import Entry, Kind
+from jcs_common.manifest import Manifest
 from tests.support.files import awkward_tree, read_tree, write_tree
 from tests.unit.helpers import problem_of
+from tests.unit.packed import hashed
 
 ABC = hashlib.sha256(b"abc").hexdigest()
 compressed = pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress], ids=["gz", "bz2", "xz"])
@@ -35,15 +36,16 @@ def tar(*items):
     return b"".join(items) + archives.END
 
 
-def sha256(entry, chunks):
+def sha256(entry, content):
     digest = hashlib.sha256()
-    for chunk in chunks:
+    for chunk in archives.chunks_of(content):
         digest.update(chunk)
     return digest.hexdigest()
 
 
-def read(content, max_files=100):
-    return read_archive(io.BytesIO(content), sha256, max_files)
+def read(content, max_files=100, stream=io.BytesIO):
+    read_archive(stream(content), manifest := Manifest(max_files), sha256)
+    return list(manifest)
 
 
 TWO_FILES = tar(item("a", content=b"abc"), item("d/" + "long" * 40, content=b"x" * 600))
@@ -60,24 +62,30 @@ def test_an_archive_made_by_tar_gives_the_folders_manifest(tree, form):
     (tree / "hard").hardlink_to(tree / "bin/run.sh")
     made = subprocess.run(["tar", f"--format={form}", "-cf", "-", "."], cwd=tree, capture_output=True, check=True)
 
-    assert read(made.stdout) == scan(tree, 100).manifest
+    assert read(made.stdout) == list(hashed(tree))
 
 
 def test_tar_unpacks_what_is_written(tree, tmp_path):
     (tmp_path / "copy").mkdir()
-    subprocess.run(["tar", "-xf", "-"], cwd=tmp_path / "copy", input=b"".join(scan(tree, 100).archive()), check=True)
+    written = tar(
+        *(
+            b"".join(archives.member(entry, [(tree / entry.path).read_bytes()] if entry.has_content else []))
+            for entry in hashed(tree)
+        )
+    )
+    subprocess.run(["tar", "-xf", "-"], cwd=tmp_path / "copy", input=written, check=True)
 
     assert read_tree(tmp_path / "copy") == read_tree(tree)
 
 
 def test_an_empty_archive_is_an_empty_package():
-    assert read(tar()).entries == ()
+    assert read(tar()) == []
 
 
 def test_of_the_mode_only_the_owners_run_bit_is_kept():
-    manifest = read(tar(item("a", content=b"abc", mode=0o4700), item("b", content=b"abc", mode=0o677)))
+    entries = read(tar(item("a", content=b"abc", mode=0o4700), item("b", content=b"abc", mode=0o677)))
 
-    assert manifest.entries == (Entry("a", Kind.EXECUTABLE, 3, ABC), Entry("b", Kind.FILE, 3, ABC))
+    assert entries == [Entry("a", Kind.EXECUTABLE, 3, ABC), Entry("b", Kind.FILE, 3, ABC)]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +173,7 @@ def test_a_file_that_compresses_well_is_never_held_in_memory():
     content = gzip.compress(tar(item("zeros", content=bytes(size))))
     tracemalloc.start()
     try:
-        assert read(content).size == size
+        assert [entry.size for entry in read(content)] == [size]
         assert tracemalloc.get_traced_memory()[1] < size / 4
     finally:
         tracemalloc.stop()
@@ -177,7 +185,7 @@ def test_a_stream_may_arrive_a_byte_at_a_time(compress):
         def read(self, size):
             return super().read(min(size, 1))
 
-    assert read_archive(Trickle(compress(TWO_FILES)), sha256, 100) == read(TWO_FILES)
+    assert read(compress(TWO_FILES), stream=Trickle) == read(TWO_FILES)
 
 
 @pytest.mark.parametrize("content", [b"ab", b"abcd"])
@@ -185,3 +193,33 @@ def test_a_file_that_changed_size_is_not_written(content):
     problem = problem_of(list, archives.member(Entry("a", Kind.FILE, 3, ABC), [content]))
 
     assert "'a' no longer has its recorded size of 3 bytes" in problem.detail
+
+
+@pytest.mark.parametrize("name", ["a", "é" * 50, "x" * 101])
+@pytest.mark.parametrize(
+    ("kind", "writable", "mode"), [(Kind.FILE, True, 0o644), (Kind.FILE, False, 0o444), (Kind.EXECUTABLE, False, 0o555)]
+)
+def test_a_files_header_is_the_one_that_tarfile_writes(name, kind, writable, mode):
+    info = tarfile.TarInfo(name)
+    info.size, info.mode, info.mtime = 3, mode, 1_700_000_000
+
+    header, *_ = archives.member(Entry(name, kind, 3, ABC), [b"abc"], mtime=info.mtime, writable=writable)
+
+    assert header == info.tobuf(tarfile.GNU_FORMAT, "utf-8")
+
+
+def test_lines_are_whole_across_chunks_and_the_last_needs_no_end():
+    lines = [b"a\n", b"x" * (2 * archives.CHUNK) + b"\n", b"\n", b"last"]
+
+    assert list(archives.lines_of(io.BytesIO(b"".join(lines)), 3 * archives.CHUNK)) == lines
+
+
+def test_an_endless_line_is_refused():
+    with pytest.raises(TooLarge, match="limited to 1,000 bytes"):
+        list(archives.lines_of(io.BytesIO(b"x" * 1001), 1000))
+
+
+def test_small_pieces_are_gathered_in_order():
+    large = b"x" * archives.CHUNK
+
+    assert list(archives.gathered([b"a", b"b", large, b"c", b"", b"d"])) == [b"ab", large, b"cd"]
