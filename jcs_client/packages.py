@@ -103,6 +103,8 @@ class PackageCalls(Connection):
             newest = self.package(name)
             if newest["digest"] == digest and store in (None, newest["store"]) and not repair:
                 return newest
+            if repair:
+                store = store or newest["store"]  # In any other, it would mend nothing.
         except ApiError as error:
             if error.status != 404:
                 raise

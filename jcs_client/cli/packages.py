@@ -22,16 +22,17 @@ from jcs_common.quantities import describe_size
 
 app = group("Packages of code, data and weights, and their copies on clusters.")
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR")]
-Reference = Annotated[str, typer.Argument(metavar="NAME[:VERSION]")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The package, which is made if it is new.")]
+Reference = Annotated[str, typer.Argument(metavar="NAME[:VERSION]", help="A bare name means the newest version.")]
+Cluster = Annotated[str, typer.Argument(metavar="CLUSTER")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files in DIR that differ.")]
 
 
 @app.command()
 def push(
-    folder: Folder,
-    name: str,
-    store: Annotated[str | None, typer.Option(help="Default: the project's.")] = None,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder, or one file.")],
+    name: Name,
+    store: Annotated[str | None, typer.Option(help="Where to keep it. Default: the project's store.")] = None,
     repair: Annotated[bool, typer.Option("--repair", help="Send everything, to mend what the store has lost.")] = False,
     project: Project = None,
     as_json: Json = False,
@@ -45,17 +46,21 @@ def push(
 
 @app.command()
 def pull(
-    reference: Reference, folder: Folder, overwrite: Overwrite = False, project: Project = None, as_json: Json = False
+    reference: Reference,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Other files that it holds are kept.")],
+    overwrite: Overwrite = False,
+    project: Project = None,
+    as_json: Json = False,
 ) -> None:
     """Download a package into a folder. After a failure, the same command resumes."""
     with showing(client := connect(project)):
         version = client.pull(reference, folder, overwrite=overwrite)
-    report(version, as_json)
+    report(version, as_json, f" is in {plain(folder)}")
 
 
 @app.command()
 def register(
-    name: str,
+    name: Name,
     source: Annotated[str, typer.Argument(metavar="CLUSTER:/PATH|s3://BUCKET/PREFIX")],
     no_copy: Annotated[
         bool, typer.Option("--no-copy", help="Keep the data, and so its jobs, on that cluster.")
@@ -72,8 +77,8 @@ def register(
 @app.command()
 def stage(
     reference: Reference,
-    cluster: str,
-    wait: Annotated[bool, typer.Option("--wait", help="Until it has arrived.")] = False,
+    cluster: Cluster,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until it has arrived.")] = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
@@ -85,22 +90,30 @@ def stage(
 
 
 @app.command()
-def evict(reference: Reference, cluster: str, project: Project = None) -> None:
-    """Remove a package's copy from a cluster, or stop it on its way there."""
-    connect(project).evict(reference, cluster)
+def evict(reference: Reference, cluster: Cluster, project: Project = None) -> None:
+    """Remove a package's copy from a cluster. One that is still on its way is stopped."""
+    client = connect(project)
+    exact = client.package(reference)["reference"]
+    client.evict(exact, cluster)
+    print(f"{plain(exact)} evicted from {plain(cluster)}")
 
 
 @app.command()
 def delete(
-    reference: Reference,
+    reference: Annotated[str, typer.Argument(metavar="NAME:VERSION", help="Or a bare NAME, with --all.")],
     every: Annotated[bool, typer.Option("--all", help="Every version of NAME.")] = False,
     project: Project = None,
 ) -> None:
     """Delete a version, unless an unfinished job needs it. Registered data stays where it is."""
-    if every == (":" in reference):
-        raise BadInput(f"Name one version, like {reference.partition(':')[0]}:1, or give the bare name with --all.")
+    name, colon, number = reference.partition(":")
+    if colon if every else not number:
+        raise BadInput(f"Name one version, like {name}:1, or give the bare name with --all.")
     client = connect(project)
-    client.delete_package(reference) if every else client.delete_version(reference)
+    if every:
+        client.delete_package(reference)
+    else:
+        client.delete_version(reference := client.package(reference)["reference"])
+    print(f"Package {plain(reference)} deleted")
 
 
 @app.command()
@@ -135,7 +148,7 @@ def show(reference: Reference, project: Project = None, as_json: Json = False) -
 
 @app.command("list")
 def list_packages(
-    name: Annotated[str | None, typer.Argument(help="List this package's versions.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="List this package's versions.")] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
@@ -162,4 +175,5 @@ def report(version: Object, as_json: bool, ending: str = "") -> None:
     if as_json:
         print_json(version)
     else:
-        print(f"{plain(version['reference'])} ({version['files']:,} file(s), {describe_size(version['size'])}){ending}")
+        files = f"{version['files']:,} {'file' if version['files'] == 1 else 'files'}"
+        print(f"{plain(version['reference'])} ({files}, {describe_size(version['size'])}){ending}")

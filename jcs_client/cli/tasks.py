@@ -189,7 +189,7 @@ def fetch(
         version = client.fetch(task, attempt=attempt)
         if folder:
             client.pull(version["reference"], folder, overwrite=overwrite)
-    packages.report(version, as_json)
+    packages.report(version, as_json, f" is in {plain(folder)}" if folder else "")
 
 
 @app.command()
