@@ -39,6 +39,9 @@ bench: .venv/.dev-installed
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m tests.lab.install
+	$(BIN)/python -m benchmarks.transfers
+	$(BIN)/python -m benchmarks.memory
 
 requirements: .venv/.dev-installed
 	$(COMPILE) --all-extras --output-file requirements-dev.txt

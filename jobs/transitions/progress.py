@@ -22,7 +22,7 @@ _FAILURES: dict[Cause, tuple[Reason, str]] = {
     Cause.PREEMPTED: (Reason.PREEMPTED, "It was evicted from {cluster}."),
     Cause.IMAGE_UNAVAILABLE: (Reason.IMAGE_UNAVAILABLE, "Its image could not be started on {cluster}."),
     Cause.REJECTED: (Reason.REJECTED, "{cluster} refused it."),
-    Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input, or part of one, had vanished from {cluster}."),
+    Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input, or part of one, had vanished from {cluster}: {inputs}."),
     Cause.START_FAILED: (
         Reason.STAGING_FAILED,
         "It could not be started on {cluster}; its log may say why.",
@@ -93,8 +93,14 @@ def _finish(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
         ledger.move_job(attempt.job, JobState.RETURNING)
         return
     reason, template = _FAILURES[seen.cause or Cause.LOST]
-    message = template.format(code=_describe_exit(seen.exit_code), cluster=attempt.cluster_name)
+    code, inputs = _describe_exit(seen.exit_code), _describe_inputs(attempt)
+    message = template.format(code=code, cluster=attempt.cluster_name, inputs=inputs)
     endings.fail(ledger, attempt, reason, f"{message} {seen.message}".strip())
+
+
+def _describe_inputs(attempt: Attempt) -> str:
+    places = {attempt.input_versions[name]: where for name, where in attempt.inputs.items()}
+    return " or ".join(f"{name} at {where}" if where.startswith("/") else name for name, where in places.items())
 
 
 def _describe_exit(code: int | None) -> str:

@@ -13,6 +13,7 @@ from clusters.models import Cluster, Health
 from jobs.models import Attempt
 from jobs.states import FINAL, Phase
 from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync
+from storage import cache
 from storage.models import Copy
 from tests.support.waiting import eventually
 
@@ -103,7 +104,7 @@ class Scheduler:
             sync.sync(each)
         gather.gather()
         place.place()
-        for step in (stage.stage, launch.launch, poll.poll, collect.collect, clean.clean):
+        for step in (stage.stage, launch.launch, poll.poll, collect.collect, clean.clean, cache.evict):
             for each in health.contactable():
                 step(each)
 

@@ -6,7 +6,7 @@ from django.db import connection
 from clusters.models import Cluster
 from jobs.models import Attempt, Installation, Job
 from jobs.steps import launch, place
-from storage import transfers
+from storage.transfers import staging
 from tests.integration.harness import cluster
 from tests.integration.web.helpers import at_once, check_refusals, project_with, push
 
@@ -99,7 +99,7 @@ def test_a_job_follows_its_data_and_a_copy_in_flight_counts(scheduler, api):
 
 def test_a_job_runs_where_its_input_was_made_and_nothing_is_copied(scheduler, api, monkeypatch):
     scheduler.add_cluster("other")
-    monkeypatch.delattr(transfers, "stage")
+    monkeypatch.delattr(staging, "stage")
     first = {"name": "first", "command": 'echo made >"$JCS_OUTPUT/file"', "clusters": "other"}
     second = {"name": "second", "command": 'cat "$JCS_INPUT_X/file"', "inputs": {"x": {"job": "first"}}}
 

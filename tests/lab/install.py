@@ -12,6 +12,7 @@ CACHE = Path("/var/cache/jcs-lab")
 KUBERNETES_BIN = CACHE / "kubernetes/bin"
 APPTAINER_BIN = CACHE / "apptainer-launcher"
 SEAWEEDFS_BIN = CACHE / "seaweedfs/bin"
+OLDEST_PYTHON_BIN = CACHE / "python3.8/bin"  # That a cluster may have, for direct transfers.
 RAY_BIN = CACHE / "ray/bin"
 
 DEBIAN_PACKAGES = {
@@ -116,5 +117,6 @@ if __name__ == "__main__":
     install_debian([package for group in DEBIAN_PACKAGES.values() for package in group])
     install_conda("kubernetes", KUBERNETES_PACKAGES)
     install_conda("seaweedfs", SEAWEEDFS_PACKAGES)
+    install_conda("python3.8", ["python=3.8"])
     install_apptainer()
     install_ray()

@@ -3,6 +3,7 @@
 import json
 import secrets
 from contextlib import suppress
+from pathlib import Path
 
 import boto3
 import requests
@@ -18,6 +19,9 @@ _PARTS = ("master", "volume", "filer", "s3")
 class S3(Lab):
     def _start(self):
         self._ports = {f"{part}.port{kind}": self.free_port() for part in _PARTS for kind in ("", ".grpc")}
+        for part in _PARTS:  # It puts these in /tmp, whatever TMPDIR says.
+            stray = Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock")
+            self.cleanup.callback(stray.unlink, missing_ok=True)
         self.port = self._ports["s3.port"]
         self.endpoint = f"http://127.0.0.1:{self.port}"
         credentials = {"accessKey": KEYS["access_key"], "secretKey": KEYS["secret_key"]}
@@ -59,11 +63,12 @@ class S3(Lab):
         self._server = None
 
     def new_bucket(self):
-        """With one object written, since the first write to a new server is slow."""
+        """Written to already, since a new server stalls one of its first writes for seconds."""
         name = f"lab-{secrets.token_hex(4)}"
         self.client.create_bucket(Bucket=name)
-        self.client.put_object(Bucket=name, Key="first", Body=b"x")
-        self.client.delete_object(Bucket=name, Key="first")
+        for key in ("first", "second/in a folder"):
+            self.client.put_object(Bucket=name, Key=key, Body=b"x")
+            self.client.delete_object(Bucket=name, Key=key)
         return name
 
     def definition(self, url, endpoint=None):

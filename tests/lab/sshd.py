@@ -53,6 +53,10 @@ class Sshd(Lab):
             "known_hosts_file": str(self.known_hosts_file),
         }
 
+    @property
+    def process(self):
+        return self._server.process
+
     def log(self):
         """Has one "Accepted publickey" for each login and one "Starting session" for each command, over all starts."""
         return self._server.log.read_text(errors="replace")

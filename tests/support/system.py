@@ -105,10 +105,9 @@ class System:
     def jcs(self, *arguments, code=0, env=None, **options):
         """Run the command line, and check its exit code."""
         options.setdefault("cwd", self.folder)
+        options.setdefault("timeout", 90)
         command = [self.program, *map(str, arguments)]
-        done = subprocess.run(
-            command, env=self.env | (env or {}), capture_output=True, text=True, timeout=90, **options
-        )
+        done = subprocess.run(command, env=self.env | (env or {}), capture_output=True, text=True, **options)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         return done

@@ -26,6 +26,7 @@ def _populated(api, scheduler, tmp_path):
     add_catalogue(api, MARKUP)
     api.post("tokens/", {"name": MARKUP}, status=201)
     push(api, MARKUP, query=f"project={MARKUP}")
+    api.post("uploads/", {"store": MARKUP}, status=201)
     first = {"name": MARKUP, "command": f"echo '{MARKUP}'", "inputs": {"data": MARKUP}, "env": {"A": MARKUP}}
     scheduler.run_task(
         **dict.fromkeys(["name", "description", "project", "queue"], MARKUP),

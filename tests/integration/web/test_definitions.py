@@ -81,18 +81,21 @@ def test_one_refused_definition_stores_none(api, tmp_path):
         (cluster | {"workdir": "relative"}, "invalid", "workdir", "absolute path"),
         (cluster | {"workdir": api.get("clusters/local/")["workdir"]}, "invalid", "workdir", "already uses"),
         (store | {"url": "relative"}, "invalid", "url", "absolute path"),
-        (store | {"url": str(tmp_path / "file/below")}, "invalid", "url", "Cannot create"),
+        (store | {"url": str(tmp_path / "file/below")}, "store_unavailable", "url", "Not a directory"),
+        (store | {"url": "s3://"}, "invalid", "url", "s3://bucket/prefix"),
+        (store | {"url": "s3://bucket/../x"}, "invalid", "url", "s3://bucket/prefix"),
+        (store | {"url": "/data", "region": "north"}, "invalid", "region", "only for a store at s3://"),
+        (store | {"url": "s3://bucket", "access_key": "a"}, "required", "secret_key", "both"),
+        (store | {"url": "s3://bucket", "endpoint": "s3.example.org"}, "invalid", "endpoint", "https://"),
+        (store | {"url": "s3://bucket", "endpoint": "http://a:b@host"}, "invalid", "endpoint", "holds no keys"),
     ]
     good = [{"kind": "Project", "name": "fresh"}, {"kind": "Queue", "name": "default", "status": "paused"}]
     check_refusals(api, "apply/", [([*good, bad], *expected) for bad, *expected in cases])
 
 
 def test_definitions_that_are_not_built_are_refused(api):
-    cases = [
-        *(({"kind": kind, "name": "new"}, "kind") for kind in ("Service", "Webhook")),
-        ({"kind": "Store", "name": "new", "url": "s3://bucket/prefix"}, "url"),
-    ]
-    check_refusals(api, "apply/", [(body, "not_supported", attr, "not supported") for body, attr in cases])
+    bodies = [{"kind": kind, "name": "new"} for kind in ("Service", "Webhook")]
+    check_refusals(api, "apply/", [(body, "not_supported", "kind", "not supported") for body in bodies])
 
 
 def test_a_refusal_gives_the_line_in_the_whole_file(api, site):

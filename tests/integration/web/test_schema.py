@@ -42,7 +42,7 @@ def test_real_requests_and_answers_match_the_schema(api, scheduler):
     keys = {"tasks": task["id"], "jobs": task["jobs"][1]["id"], "tokens": token["id"]}
     keys |= {"packages": "data", "clusters": "local"}
     for template, methods in schema["paths"].items():
-        if "get" in methods and not template.endswith("/archive/"):
+        if "get" in methods and "application/json" in methods["get"]["responses"]["200"]["content"]:
             key = keys.get(template.split("/")[3], "default")
             path = template.removeprefix("/api/v1/").format(id=key, name=key, number=1)
             check(api.get(path), methods["get"]["responses"]["200"])

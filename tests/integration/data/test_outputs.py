@@ -1,0 +1,85 @@
+"""Where an output came from, and what a job wrote that did not succeed."""
+
+from datetime import timedelta
+
+from django.db.models.functions import Now
+
+from jobs.models import Attempt
+from tests.integration.data.helpers import on_disk, version
+from tests.integration.web.helpers import refusal
+from tests.support.files import read_tree
+
+WRITE_AND_FAIL = 'echo "$JCS_ATTEMPT" >"$JCS_OUTPUT/so-far"; exit 1'
+
+
+def fetched(scheduler, job, number):
+    api = scheduler.api
+    api.post(f"jobs/{job['id']}/fetch/?attempt={number}")
+
+    def ended():
+        partial = api.job(job)["attempts"][number - 1]["partial_output"]
+        return not partial["fetching"] and partial
+
+    return scheduler.until(ended)
+
+
+def test_an_output_names_its_job_and_the_versions_that_went_in(scheduler, api, dataset):
+    first = {"name": "train", "command": 'touch "$JCS_OUTPUT/a"', "inputs": dataset, "output": "model"}
+    second = {"name": "score", "command": 'touch "$JCS_OUTPUT/b"', "inputs": {"model": {"job": "train"}, **dataset}}
+    job = scheduler.run_task(name="digits", jobs=[first, second])["score"]
+    api.call("DELETE", "packages/data/", status=204)
+
+    assert version(api, job["output"])["made_by"] == {
+        "task": job["task"],
+        "task_name": "digits",
+        "job": job["id"],
+        "job_name": "score",
+        "attempt": 1,
+        "cluster": "local",
+        "inputs": {"model": "model:1", "dataset": "data:1"},
+        "partial": False,
+    }
+
+
+def test_what_each_failed_attempt_wrote_can_be_fetched(scheduler, api, store, tmp_path):
+    job = scheduler.run(WRITE_AND_FAIL, output="model", retries=1)
+    scheduler.until(lambda: all(each["partial_output"] for each in api.job(job)["attempts"]))
+    assert api.get("packages/")["results"] == []
+
+    made = [fetched(scheduler, job, number)["package"] for number in (2, 1, 1)]
+
+    assert made == ["model-partial:1", "model-partial:2", "model-partial:2"]
+    assert read_tree(api.pull(made[0], tmp_path / "back")) == {"so-far": (b"2\n", False)}
+    assert version(api, made[0])["made_by"]["partial"]
+    assert (api.job(job)["state"], api.job(job)["output"]) == ("failed", None)
+    scheduler.until(lambda: not on_disk("attempts"))
+
+
+def test_a_fetch_of_what_cannot_be_a_package_says_why_and_keeps_the_files(scheduler, api):
+    job = scheduler.run('mkfifo "$JCS_OUTPUT/pipe"; exit 1')
+
+    partial = fetched(scheduler, job, 1)
+
+    assert (partial["package"], "'pipe'" in partial["message"]) == (None, True)
+    assert (on_disk("attempts")[0] / "output/pipe").exists()
+
+
+def test_a_failed_attempts_folder_goes_when_its_time_is_up(scheduler, api):
+    job = scheduler.run(WRITE_AND_FAIL)
+    scheduler.run("true")
+    assert [path.read_text() for folder in on_disk("attempts") for path in folder.glob("output/*")] == ["1\n"]
+
+    past = Now() - timedelta(seconds=1)
+    Attempt.objects.filter(kept_until__isnull=False).update(kept_until=past, due_at=past)
+
+    scheduler.until(lambda: not on_disk("attempts"))
+    assert "no longer on its cluster" in refusal(api, "POST", f"jobs/{job['id']}/fetch/", status=409)[2]
+
+
+def test_a_job_with_nothing_to_fetch_says_why(scheduler, api):
+    cases = {"exit 1": "left nothing", 'touch "$JCS_OUTPUT/a"': "its output is"}
+    jobs = {words: scheduler.run(command) for command, words in cases.items()}
+    scheduler.until(lambda: not on_disk("attempts"))
+
+    for words, job in jobs.items():
+        assert words in refusal(api, "POST", f"jobs/{job['id']}/fetch/", status=409)[2]
