@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -41,36 +41,34 @@ def loopback_bytes() -> int:
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def measure(way: str, data: Path, runs: int) -> dict[str, str]:
+def measure(way: str, data: Path, runs: int) -> Iterator[tuple[str, str]]:
     with new_site(way) as site:
-        jcs, answers = site.system.jcs, []
-        push = timed(lambda: jcs("package", "push", data, "data", "--store", "in", timeout=PATIENCE))
+        jcs, client, answers = site.system.jcs, site.system.client, []
+
+        def push() -> None:
+            answers.append(jcs("package", "push", data, "data", "--store", "in", timeout=PATIENCE).stdout.strip())
+
+        yield "push", f"{timed(push):.1f} s"
         (data / "note").write_text(way)
-        again = timed(lambda: answers.append(jcs("package", "push", data, "data", "--store", "in", timeout=PATIENCE)))
-        reference, cold = [], []
+        yield "push, one file changed", f"{timed(push):.1f} s, {answers[-1].rpartition(', ')[2]}"
+        ratios = []
         for run in range(runs):
             if run:
                 site.evict("data")
-            reference.append(by_hand(site, data))
-            cold.append(staged(site))
-        assert [each["direct"] for each in site.system.client.package("data")["copies"]] == [WAYS[way][1]]
+            reference, cold = by_hand(site, data), staged(site)
+            ratios.append(reference / cold)
+            yield "staging; tar and sha256sum", f"{cold:.1f} s; {reference:.1f} s"
+        yield "speed / that of tar, median", f"{statistics.median(ratios):.2f}"
+        assert [each["direct"] for each in client.package("data")["copies"]] == [WAYS[way][1]]
         before = loopback_bytes()
-        warm = staged(site)
-        moved = loopback_bytes() - before
-        job = site.run('cp -R "$SCH_DATA_IN/." "$JCS_OUTPUT" && sync', output="back")
-        assert site.system.client.package("back")["digest"] == site.system.client.package("data")["digest"]
+        yield "warm staging", f"{staged(site):.2f} s"
+        yield "all traffic of that job", describe_size(loopback_bytes() - before)
+        job = site.run('cp -Rl "$SCH_DATA_IN/." "$JCS_OUTPUT"', output="back")
+        assert client.package("back")["digest"] == client.package("data")["digest"]
+        yield "return", f"{seconds_between(job, 'finished', 'returned'):.1f} s"
+        site.evict("data")
         pull = timed(lambda: jcs("package", "pull", "back", site.system.folder / "pulled", timeout=PATIENCE))
-    return {
-        "push": f"{push:.1f} s",
-        "push, one file changed": f"{again:.1f} s, {answers[0].stdout.strip().rpartition(', ')[2]}",
-        "tar | ssh tar, sha256sum": f"{statistics.median(reference):.1f} s",
-        "staging": f"{statistics.median(cold):.1f} s",
-        "speed / that of tar": " ".join(f"{one / other:.2f}" for one, other in zip(reference, cold, strict=True)),
-        "warm staging": f"{warm:.2f} s",
-        "all traffic of a warm job": describe_size(moved),
-        "return": f"{seconds_between(job, 'finished', 'returned'):.1f} s",
-        "pull": f"{pull:.1f} s",
-    }
+        yield "pull", f"{pull:.1f} s"
 
 
 def main() -> None:
@@ -82,12 +80,9 @@ def main() -> None:
         write_large(Path(folder, "weights.bin"), 2 * GIB)
         write_small(Path(folder), 100_000, 4096)
         for way in asked.way or WAYS:
-            print(
-                way,
-                *(f"  {name:28}{value}" for name, value in measure(way, Path(folder), asked.runs).items()),
-                sep="\n",
-                flush=True,
-            )
+            print(way)
+            for name, value in measure(way, Path(folder), asked.runs):
+                print(f"  {name:30}{value}", flush=True)
 
 
 if __name__ == "__main__":

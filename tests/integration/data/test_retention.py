@@ -87,11 +87,12 @@ def test_nor_an_output_that_a_later_job_will_read(scheduler, api, puppet, sweep)
 
 
 def test_collection_spares_what_an_upload_has_sent_or_counts_on(scheduler, api, store, tmp_path):
-    assert send_abc(api, first := begin_upload(api))
+    first, second = begin_upload(api), begin_upload(api)
+    assert send_abc(api, first)
     garbage.collect_garbage()
     finish_upload(api, first, "old")
 
-    assert not send_abc(api, second := begin_upload(api))
+    assert not send_abc(api, second)
     api.call("DELETE", "packages/old/", status=204)
     garbage.collect_garbage()
     finish_upload(api, second)
@@ -106,7 +107,8 @@ def test_a_late_deletion_misses_the_same_content_sent_again(api, store, tmp_path
 
     def upload_just_before(each):
         if each.name == "tested":
-            assert send_abc(api, second := begin_upload(api))
+            second = begin_upload(api)
+            assert send_abc(api, second)
             finish_upload(api, second)
         empty(each)
 
