@@ -9,7 +9,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
 DEMO_HOME := $(or $(JCS_HOME),$(CURDIR)/.demo)
 
-.PHONY: demo up test lint test-clusters test-install bench requirements
+.PHONY: demo up test lint test-slow test-clusters test-install bench requirements
 
 demo: .venv/.demo-installed
 	@$(ACTIVE) JCS_HOME="$(DEMO_HOME)" $(BIN)/python examples/demo.py "$(DEMO_HOME)"
@@ -26,6 +26,9 @@ lint: .venv/.dev-installed
 	$(SCRATCH) $(BIN)/mypy
 	$(BIN)/lint-imports
 	$(SCRATCH) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
+
+test-slow: .venv/.dev-installed
+	$(BIN)/pytest -m 'slow and not clusters'
 
 test-clusters: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install

@@ -1,5 +1,6 @@
 """Who may see and change what. Operators, who are Django's superusers, may do everything."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.contrib.auth.models import User
@@ -8,6 +9,10 @@ from django.db.models import QuerySet
 from accounts.models import DEFAULT_PROJECT, Project, Role
 from jcs_common.definitions import by_name
 from jcs_common.errors import Forbidden, Invalid
+
+
+def default_project_among(names: Collection[str]) -> str:
+    return next(iter(names)) if len(names) == 1 else DEFAULT_PROJECT
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,7 @@ class Caller:
         """The token's project, else the user's only one, else `default`."""
         if self.default_project:
             return self.default_project.name
-        names = list(self.projects().values_list("name", flat=True)[:2])
-        return names[0] if len(names) == 1 else DEFAULT_PROJECT
+        return default_project_among(list(self.projects().values_list("name", flat=True)[:2]))
 
     def require_member(self, project: Project) -> None:
         members = project.memberships.exclude(role=Role.VIEWER)

@@ -56,6 +56,7 @@ class ClusterSerializer(DefinitionSerializer):
     move_after = serializers.CharField()
     cache_size = serializers.CharField(allow_null=True)
     direct_transfers = serializers.BooleanField()
+    direct_instances = serializers.BooleanField()
     shell = serializers.CharField()
     setup = serializers.CharField(allow_null=True, help_text=_OPERATORS_ONLY)
     bootstrap = serializers.JSONField(help_text="`direct`, or {script: PATH}.")

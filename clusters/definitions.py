@@ -24,6 +24,7 @@ _AS_WRITTEN = (
     "accelerator_names",
     "max_pending",
     "direct_transfers",
+    "direct_instances",
     "shell",
     "setup",
     "region",

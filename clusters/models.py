@@ -47,6 +47,7 @@ class Cluster(models.Model):
     move_after = models.PositiveIntegerField(default=600, help_text="Seconds there, before a job may move.")
     cache_size = models.PositiveBigIntegerField(null=True, blank=True, help_text="Bytes; null for half of the disk.")
     direct_transfers = models.BooleanField(default=True, help_text="Whether it may use an S3 store itself.")
+    direct_instances = models.BooleanField(default=False, help_text="Whether JCS connects to its nodes themselves.")
     shell = models.CharField(blank=True)
     setup = models.TextField(blank=True)
     bootstrap = models.CharField(blank=True, help_text="A script's path; empty runs the command directly.")
@@ -103,6 +104,7 @@ class Cluster(models.Model):
             str(self.scratch),
             settings.JCS_WAKE_FIFO,
             down,
+            self.direct_instances,
         )
 
     def connect(self) -> Driver:

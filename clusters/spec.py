@@ -64,6 +64,7 @@ class ClusterSpec(DefinitionSpec):
     move_after: PositiveDuration = Field("10m", description="A job that has waited there so long may move elsewhere.")
     cache_size: Size | None = Field(None, description="The most that copies may take. Default: half of the disk.")
     direct_transfers: bool = Field(True, description="Whether it uses an S3 store itself, where it can reach one.")
+    direct_instances: bool = Field(False, description="Reach services at their nodes' addresses, with no tunnel.")
     shell: str = Field("", description="Runs setup and command. Default: bash, or sh where there is none.")
     setup: str = Field("", description="Lines run before each job.")
     bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = None

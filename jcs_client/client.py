@@ -1,17 +1,21 @@
 import os
 import socket
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from requests.auth import HTTPBasicAuth
 
 from jcs_client import credentials, taskfiles
 from jcs_client.base import Object
-from jcs_client.tasks import TaskCalls
+from jcs_client.errors import local_errors
+from jcs_client.services import ServiceCalls
+from jcs_client.tasks import TaskCalls, located
 from jcs_client.transport import Transport, route
+from jcs_common import documents
 
 
-class Client(TaskCalls):
+class Client(TaskCalls, ServiceCalls):
     """Every call returns the API's own objects, as dicts, and raises only `JcsError`."""
 
     @classmethod
@@ -32,13 +36,28 @@ class Client(TaskCalls):
         credentials.forget()
 
     def apply(self, *definitions: Mapping[str, Any] | str | os.PathLike[str]) -> list[Object]:
-        """Create or replace definitions, given as mappings or files. The mappings, and each file, go in whole."""
+        """Create or replace definitions, given as mappings or files. The mappings, and each file, go in whole.
+
+        A service's inputs that are paths are uploaded first.
+        """
         mappings = [taskfiles.to_json(dict(each)) for each in definitions if isinstance(each, Mapping)]
-        bodies = [taskfiles.read_file(each, self._limits) for each in definitions if not isinstance(each, Mapping)]
+        files = [each for each in definitions if not isinstance(each, Mapping)]
+        bodies = [(taskfiles.read_file(each, self._limits), Path(each).parent) for each in files]
         if mappings:
-            bodies.append(b"[" + b",".join(mappings) + b"]")
-        headers = {"Content-Type": "application/yaml"}
-        return [row for body in bodies for row in self._http.json("POST", "apply/", data=body, headers=headers)]
+            bodies.append((b"[" + b",".join(mappings) + b"]", Path()))
+        return [row for body, base in bodies for row in self._apply(body, base)]
+
+    def _apply(self, body: bytes, base: Path) -> list[Object]:
+        with local_errors():
+            found = [item for each in documents.load_all(body, self._limits) for item in each.items()]
+        paths = [(each, list(taskfiles.path_inputs(each.data, base))) for each in found if _is_service(each.data)]
+        for document, sources in paths:
+            with located(document):
+                self._upload(document.data, sources, self._scan(sources))
+        if any(sources for _, sources in paths):
+            body = taskfiles.to_json([each.data for each in found])
+        options: Object = {"params": {"project": self.project}, "headers": {"Content-Type": "application/yaml"}}
+        return list(self._http.json("POST", "apply/", data=body, **options))
 
     def clusters(self) -> list[Object]:
         return self._list("clusters/")
@@ -84,3 +103,7 @@ class Client(TaskCalls):
 
     def revoke_token(self, token_id: int) -> None:
         self._call("DELETE", route("tokens", token_id))
+
+
+def _is_service(data: Any) -> bool:
+    return isinstance(data, dict) and str(data.get("kind")).strip().casefold() == "service"

@@ -30,7 +30,7 @@ class TaskCalls(PackageCalls):
             raise BadInput("An idempotency key is printable ASCII.")
         document, base = taskfiles.load(task, self._limits)
         sources = list(taskfiles.path_inputs(document.data, base))
-        with _located(document):
+        with located(document):
             if sources or dry_run:
                 for source in sources:
                     source.holder[source.name] = {"upload": str(source.path)}
@@ -204,7 +204,7 @@ def _id(ref: Ref) -> int | str:
 
 
 @contextmanager
-def _located(document: Document) -> Iterator[None]:
+def located(document: Document) -> Iterator[None]:
     """The server sees JSON, so only we know the lines."""
     try:
         yield

@@ -38,6 +38,13 @@ def by_name(rows: models.QuerySet[Row], name: str, attr: str | None = None) -> R
     return found
 
 
+def by_id(rows: models.QuerySet[Row], text: str) -> Row:
+    found = rows.filter(pk=int(text)).first() if text.isascii() and text.isdecimal() and len(text) < 19 else None
+    if found is None:
+        raise NotFound(f"There is no {rows.model._meta.verbose_name} {text[:40]}.")
+    return found
+
+
 def all_by_name(rows: models.QuerySet[Row], names: Collection[str], attr: str) -> list[Row]:
     return [by_name(rows, name, f"{attr}.{index}") for index, name in enumerate(names)]
 
@@ -63,6 +70,10 @@ class Definition(ABC, Generic[Row, Spec]):
     def check_unused(self, row: Row) -> None:
         """Raise `Conflict` if `row` cannot be deleted for a reason that no foreign key states."""
 
+    def identity(self, spec: Spec) -> dict[str, Any]:
+        """The fields that tell its row from the others."""
+        return {"name": spec.name}
+
     def parse(self, data: Any) -> Spec:
         if isinstance(data, Mapping):
             data = {key: value for key, value in data.items() if key not in self.observed}
@@ -75,11 +86,12 @@ class Definition(ABC, Generic[Row, Spec]):
     def apply(self, spec: Spec, *, must_be_new: bool = False) -> tuple[Row, str]:
         """Create or replace. Also returns which it was: created, updated or unchanged."""
         lock_definitions()
-        row = self.model._default_manager.select_for_update().filter(name=spec.name).first()
+        identity = self.identity(spec)
+        row = self.model._default_manager.select_for_update().filter(**identity).first()
         if row and must_be_new:
             raise Conflict(f"The {self.kind.lower()} {spec.name!r} already exists.", attr="name")
         before = self.describe(row) if row else None
-        row = row or self.model(name=spec.name)
+        row = row or self.model(**identity)
         self.write(row, spec)
         if before is None:
             return row, "created"

@@ -15,3 +15,5 @@ class Limits:
     name_length: int = 128
     package_files: int = 1_000_000
     log_size: int = 256 * MIB
+    request_size: int = 64 * MIB
+    instances: int = 1000

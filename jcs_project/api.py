@@ -12,10 +12,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from accounts.api import PROJECT_PARAMETER
 from accounts.authentication import caller_of
+from inference.api.serializers import gateway_url
 from jcs_common.errors import NotFound
-from jcs_common.web.bodies import read_documents
-from jcs_common.web.definitions import OperatorsWrite
+from jcs_common.web.bodies import check_query, read_documents
 from jcs_common.web.middleware import refusal_response
 from jcs_project.apply import apply_all
 
@@ -25,6 +26,7 @@ class InfoSerializer(serializers.Serializer[Any]):
     user = serializers.CharField()
     operator = serializers.BooleanField()
     project = serializers.CharField(help_text="Used when a request names none.")
+    gateway = serializers.CharField(help_text="Its address.")
     limits = serializers.DictField(child=serializers.IntegerField())
 
 
@@ -38,6 +40,7 @@ class InfoView(APIView):
             "user": caller.user,
             "operator": caller.user.is_superuser,
             "project": caller.default_project_name(),
+            "gateway": gateway_url(request),
             "limits": asdict(settings.JCS_LIMITS),
         }
         return Response(InfoSerializer(info).data)
@@ -46,16 +49,20 @@ class InfoView(APIView):
 class AppliedSerializer(serializers.Serializer[Any]):
     kind = serializers.CharField()
     name = serializers.CharField()
+    project = serializers.CharField(required=False, help_text="Of a service.")
     outcome = serializers.ChoiceField(["created", "updated", "unchanged"])
 
 
 class ApplyView(APIView):
-    permission_classes = [OperatorsWrite]
-
-    @extend_schema(request={"application/yaml": {"type": "string"}}, responses=AppliedSerializer(many=True))
+    @extend_schema(
+        request={"application/yaml": {"type": "string"}},
+        parameters=[PROJECT_PARAMETER],
+        responses=AppliedSerializer(many=True),
+    )
     def post(self, request: Request) -> Response:
         """Create or replace each YAML document by kind and name. If one is refused, none is stored."""
-        return Response(apply_all(read_documents(request)))
+        check_query(request, "project")
+        return Response(apply_all(read_documents(request), caller_of(request), request.query_params.get("project")))
 
 
 @csrf_exempt

@@ -6,12 +6,14 @@ from typing import Any
 
 from django.db import transaction
 
+from accounts.access import Caller
 from accounts.definitions import ProjectDefinition
 from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
+from inference.definitions import ServiceDefinition
 from jcs_common.definitions import Definition
 from jcs_common.documents import Document
-from jcs_common.errors import Invalid, unknown
+from jcs_common.errors import Forbidden, Invalid, unknown
 from jobs.definitions import QueueDefinition
 from storage.definitions import StoreDefinition
 
@@ -24,36 +26,42 @@ KINDS: list[Definition[Any, Any]] = [
     StoreDefinition(),
     QueueDefinition(),
 ]
-_RESERVED = ("service", "webhook")
+_RESERVED = ("webhook",)
 
 
 @transaction.atomic
-def apply_all(documents: Sequence[Document]) -> list[dict[str, str]]:
-    parsed: dict[tuple[Definition[Any, Any], str], tuple[Any, Document]] = {}
+def apply_all(documents: Sequence[Document], caller: Caller, project: str | None) -> list[dict[str, str]]:
+    """Members may apply their projects' services, and operators anything."""
+    kinds = [*KINDS, ServiceDefinition(caller, project)]
+    parsed: dict[tuple[Definition[Any, Any], str, str | None], tuple[Any, Document]] = {}
     for document in chain.from_iterable(each.items() for each in documents):
         with document.locating():
-            kind = _kind_of(document.data)
+            kind = _kind_of(document.data, kinds)
+            if kind in KINDS and not caller.user.is_superuser:
+                raise Forbidden(f"Only operators may change a {kind.kind.lower()}.")
             spec = kind.parse(document.data)
-            if (kind, spec.name) in parsed:
+            if (key := (kind, spec.name, getattr(spec, "project", None))) in parsed:
                 raise Invalid(f"The {kind.kind.lower()} {spec.name!r} is defined twice.", attr="name")
-            parsed[kind, spec.name] = spec, document
+            parsed[key] = spec, document
     outcomes = {}
-    for kind, name in sorted(parsed, key=lambda key: KINDS.index(key[0])):
-        spec, document = parsed[kind, name]
+    for key in sorted(parsed, key=lambda each: kinds.index(each[0])):
+        spec, document = parsed[key]
         with document.locating():
-            outcomes[kind, name] = kind.apply(spec)[1]
-    return [{"kind": kind.kind, "name": name, "outcome": outcomes[kind, name]} for kind, name in parsed]
+            row, outcome = key[0].apply(spec)
+        place = {"project": row.project.name} if key[0] not in KINDS else {}
+        outcomes[key] = {"kind": key[0].kind, "name": spec.name, **place, "outcome": outcome}
+    return [outcomes[key] for key in parsed]
 
 
-def _kind_of(data: Any) -> Definition[Any, Any]:
-    names = [kind.kind for kind in KINDS]
+def _kind_of(data: Any, kinds: Sequence[Definition[Any, Any]]) -> Definition[Any, Any]:
+    names = [kind.kind for kind in kinds]
     if not isinstance(data, dict) or not isinstance(data.get("kind"), str):
         detail = f"Each definition is a mapping with a kind: {', '.join(names)}. A task goes to `jcs submit`."
         raise Invalid(detail, code="required", attr="kind")
     word = data["kind"].strip().casefold()
     if word in _RESERVED:
         raise Invalid(f"{data['kind']!r} is not supported by this version of JCS.", code="not_supported", attr="kind")
-    for kind in KINDS:
+    for kind in kinds:
         if kind.kind.casefold() == word:
             return kind
     raise Invalid(unknown("kind", data["kind"], names), code="unknown_kind", attr="kind")

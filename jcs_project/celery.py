@@ -5,13 +5,14 @@ import warnings
 from typing import Any
 
 from celery import Celery
-from celery.signals import setup_logging
+from celery.signals import setup_logging, worker_init
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from django.conf import settings
 from kombu import Queue
 
 from jcs_common.lanes import Lane
+from jcs_common.memory import share_freed_memory
 from jcs_common.nudges import BROKER_TIMEOUT
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "jcs_project.settings")
@@ -43,7 +44,7 @@ app.conf.update(
     task_publish_retry=False,
     task_ignore_result=True,
     result_expires=None,
-    imports=["jobs.worker"],
+    imports=["jobs.worker", "inference.worker"],
     task_default_queue=Lane.STEPS.queue(),
     task_queues=[
         Queue(name, routing_key=name) for lane in Lane for name in (lane.queue(), lane.queue(settings.JCS_MACHINE))
@@ -63,3 +64,8 @@ app.conf.update(
 @setup_logging.connect
 def _keep_django_logging(**_: Any) -> None:
     """Having a receiver stops Celery from replacing the LOGGING setting."""
+
+
+@worker_init.connect
+def _before_threads_start(**_: Any) -> None:
+    share_freed_memory()

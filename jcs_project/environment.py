@@ -48,6 +48,12 @@ def words(name: str) -> list[str]:
     return os.environ.get(name, "").replace(",", " ").split()
 
 
+def http_url(text: str) -> str:
+    if not text.startswith(("http://", "https://")):
+        raise ValueError("It must start with http:// or https://.")
+    return text.rstrip("/")
+
+
 def redis_url(text: str) -> str:
     """In the spelling of the redis library."""
     scheme, _, rest = text.partition("://")

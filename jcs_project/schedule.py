@@ -9,6 +9,7 @@ from django.db import close_old_connections, connection
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 from django_celery_beat.schedulers import DatabaseScheduler
 
+from inference.nudges import RECONCILE
 from jcs_common.database import DATABASE_DOWN
 from jobs import nudges
 
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _DEFAULTS = [
     ("Job loop", nudges.JOB_LOOP, 1),
+    ("Service loop", RECONCILE, 1),
     ("Cluster sync", nudges.SYNC_CLUSTERS, 30),
     ("Tidy", nudges.TIDY, 3600),
 ]

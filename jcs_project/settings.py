@@ -32,6 +32,10 @@ JCS_KEEP_FAILED_SECONDS = setting("JCS_KEEP_FAILED_OUTPUT", parse_duration, 7 * 
 JCS_KEEP_LOGS_SECONDS = environment.retention("JCS_KEEP_LOGS", 180 * 86400)
 JCS_KEEP_EVENTS_SECONDS = environment.retention("JCS_KEEP_EVENTS", 180 * 86400)
 JCS_KEEP_UPLOADS_SECONDS = setting("JCS_KEEP_UPLOADS", parse_duration, 2 * 86400)
+JCS_GATEWAY_URL = setting("JCS_GATEWAY_URL", environment.http_url, "")
+JCS_GATEWAY_PORT = setting("JCS_GATEWAY_PORT", count, 8701)
+JCS_GATEWAY_TIMEOUT_SECONDS = max(setting("JCS_GATEWAY_TIMEOUT", parse_duration, 20), 3)
+JCS_REPLACE_AFTER_SECONDS = setting("JCS_REPLACE_AFTER", parse_duration, 30)
 
 SECRET_KEY = os.environ.get("JCS_SECRET_KEY") or _home.secret_key()
 JCS_ENCRYPTION_KEYS = words("JCS_ENCRYPTION_KEY") or [_home.encryption_key()]
@@ -60,6 +64,7 @@ INSTALLED_APPS = [
     "clusters",
     "storage",
     "jobs",
+    "inference",
     "jcs_project",
 ]
 MIDDLEWARE = [

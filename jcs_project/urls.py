@@ -7,6 +7,7 @@ from rest_framework.routers import SimpleRouter
 
 from accounts.api import ProjectViewSet, SecretViewSet, TokenViewSet
 from clusters.api import ClusterViewSet, FlavourViewSet, ImageViewSet
+from inference.api.views import InstanceViewSet, ServiceViewSet
 from jcs_project import api, health
 from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
 from storage.api.packages import PackageViewSet, StoreViewSet, VersionViewSet
@@ -18,6 +19,8 @@ router.register("jobs", JobViewSet, "job")
 router.register("packages", PackageViewSet, "package")
 router.register("packages/(?P<name>[^/]+)/versions", VersionViewSet, "version")
 router.register("uploads", UploadViewSet, "upload")
+router.register("services", ServiceViewSet, "service")
+router.register("services/(?P<name>[^/]+)/instances", InstanceViewSet, "instance")
 router.register("clusters", ClusterViewSet, "cluster")
 router.register("flavours", FlavourViewSet, "flavour")
 router.register("images", ImageViewSet, "image")
@@ -37,7 +40,7 @@ v1 = [
         name="schema",
     ),
     path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
-    re_path("^(?P<name>events|services|usage|webhooks)/", api.reserved_route),
+    re_path("^(?P<name>events|usage|webhooks)/", api.reserved_route),
 ]
 
 urlpatterns = [

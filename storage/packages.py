@@ -86,6 +86,8 @@ def keep_until_commit(versions: QuerySet[Version]) -> None:
 def delete_versions(versions: Collection[Version]) -> None:
     """All or none. Their content goes with the next collection, unless it is registered or another version has it."""
     lock_until_commit("versions")
+    if readers := pins.readers_of(versions):
+        raise Conflict(f"It is needed by {readers[0]}. Change or delete that first.", code="in_use")
     if jobs := pins.users().needing(versions):
         names = ", ".join(jobs[:_NAMED]) + (" and more" if jobs[_NAMED:] else "")
         raise Conflict(f"It is needed by unfinished jobs: {names}. Wait for them, or cancel them.", code="in_use")

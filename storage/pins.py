@@ -1,6 +1,6 @@
 """What is in use. Only the jobs app, above this one, knows, so it plugs the answers in."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from django.db.models import Exists, Q
@@ -24,11 +24,22 @@ class Users(Protocol):
         """Whether the project's jobs can run there."""
 
 
+Reader = Callable[[Collection[Version]], Sequence[str]]
 _users: list[Users] = []
+_readers: set[Reader] = set()
 
 
 def register(users: Users) -> None:
     _users[:] = [users]
+
+
+def register_reader(reader: Reader) -> None:
+    """For what needs versions without having a job. It names some of those that need the versions it is given."""
+    _readers.add(reader)
+
+
+def readers_of(versions: Collection[Version]) -> list[str]:
+    return [name for reader in _readers for name in reader(versions)]
 
 
 def users() -> Users:

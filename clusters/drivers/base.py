@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from clusters.errors import ClusterError, Unavailable
+from clusters.reach import EVERYWHERE, Endpoint, Location, Way
 from clusters.resources import Node, Resources
 from clusters.shells.base import Shell
 from clusters.workdir import Workdir
@@ -29,6 +30,8 @@ class ClusterConfig:
     wake_fifo: str = ""
     # Nodes that the last probe could not use.
     down: frozenset[str] = frozenset()
+    # Whether JCS's machines can connect to its nodes' own addresses.
+    direct_instances: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Launch:
     options: Mapping[str, Any] = field(default_factory=dict)  # The job's own, over the cluster's.
     time_limit: int | None = None
     grace: float = 30
+    listen_on: str = ""  # If set, the command is given this as JCS_HOST, and a free PORT.
 
     @property
     def ref(self) -> "Ref":
@@ -220,3 +224,32 @@ class Driver(ABC):
     def cleanup(self, refs: Sequence[Ref]) -> Mapping[str, ClusterError]:
         """Remove what finished attempts left, but not their claims. Returns those that failed."""
         return self.workdir.remove_attempts(self.shell, [ref.key for ref in refs])
+
+    @property
+    def listen_on(self) -> str:
+        """The address that a job must listen on, for `locate` to lead to it."""
+        return EVERYWHERE
+
+    def locate(self, ref: Ref, port: int) -> Location:
+        """Of the first rank of a running attempt."""
+        return Location(Way.TUNNEL if self.has_tunnels else Way.DIRECT, self.host_of(ref), port)
+
+    @property
+    def has_tunnels(self) -> bool:
+        return bool(self.config.ssh) and not self.config.direct_instances
+
+    def host_of(self, ref: Ref) -> str:
+        raise Unavailable("This cluster's driver cannot say where a job runs, so it cannot run services.")
+
+    def open_way(self, location: Location) -> Endpoint:
+        """Repeatable. Call it again once the endpoint has failed, or is a minute old."""
+        socket = self.gate_to(location).tunnel(location.authority) if location.way == Way.TUNNEL else None
+        return Endpoint(f"http://{location.authority}", socket)
+
+    def close_way(self, location: Location) -> None:
+        """Connections that are open go on. Never raises."""
+        if location.way == Way.TUNNEL and self.config.ssh:
+            self.gate_to(location).close_tunnel(location.authority)
+
+    def gate_to(self, location: Location) -> Shell:
+        return self.shell

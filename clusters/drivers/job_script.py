@@ -8,6 +8,7 @@ from clusters.shells.quoting import join, quote
 
 # The wrapper puts these, and `jcs_dir` and `jcs_secrets`, at the top of each script.
 RANK_VARIABLES = ("JCS_NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
+LISTENING_VARIABLES = ("JCS_HOST", "PORT")
 INNER_SCRIPT = '"$jcs_dir/inner.$JCS_NODE_RANK.sh"'
 _ANY_SHELL = '! command -v bash >/dev/null || exec bash "$0"; exec sh "$0"'
 
@@ -33,7 +34,7 @@ def job_scripts(launch: Launch, rank: int = 0, container: str = "") -> tuple[str
     variables = _variables(launch)
     start = ['cd -- "$jcs_dir/work" || exit', exports(variables) + _read_secrets(launch)]
     outer = [*start, exports(granted), *_setup(launch.cluster_setup)]
-    command = _command(launch, [*RANK_VARIABLES, *variables])
+    command = _command(launch, [*RANK_VARIABLES, *(LISTENING_VARIABLES if launch.listen_on else ()), *variables])
     if not container:
         return _script(*outer, *command), ""
     enter = f"exec {container} sh -c {quote(_ANY_SHELL)} {INNER_SCRIPT}"

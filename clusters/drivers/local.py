@@ -1,10 +1,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from clusters.drivers.base import Abilities, ClusterConfig
+from clusters.drivers.base import Abilities, ClusterConfig, Ref
 from clusters.drivers.containers import Containers
 from clusters.drivers.detached import DetachedDriver
 from clusters.drivers.wrapper import Embedding
+from clusters.reach import EVERYWHERE, LOOPBACK
 from clusters.shells.base import Shell
 from clusters.shells.local import LocalShell
 
@@ -24,3 +25,10 @@ class LocalDriver(DetachedDriver):
 
     def embed(self, host: str) -> Embedding:
         return replace(self.embedding, wake_fifo=self.config.wake_fifo)
+
+    @property
+    def listen_on(self) -> str:
+        return EVERYWHERE if self.config.direct_instances else LOOPBACK
+
+    def host_of(self, ref: Ref) -> str:
+        return self.config.machine if self.config.direct_instances else LOOPBACK

@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import Field
 
-from clusters.drivers.base import Abilities, ClusterConfig
+from clusters.drivers.base import Abilities, ClusterConfig, Ref
 from clusters.drivers.containers import Containers
 from clusters.drivers.detached import DetachedDriver, HostOptions
 from clusters.drivers.wrapper import Embedding
+from clusters.reach import EVERYWHERE, LOOPBACK, Location, Way
 from clusters.resources import Node
 from clusters.shells.base import Shell
 from clusters.shells.ssh import SshShell
@@ -68,3 +69,16 @@ class SshDriver(DetachedDriver):
     def embed(self, host: str) -> Embedding:
         address = Address.parse(self.config.options.get("addresses", {}).get(host, host))
         return replace(self.embedding, address=shlex.quote(address.host))
+
+    @property
+    def listen_on(self) -> str:
+        return LOOPBACK if self.has_tunnels else EVERYWHERE
+
+    def locate(self, ref: Ref, port: int) -> Location:
+        host = self._hosts_of(ref)[0]
+        if self.has_tunnels:
+            return Location(Way.TUNNEL, LOOPBACK, port, gate=host)
+        return Location(Way.DIRECT, Address.parse(host).host, port)
+
+    def gate_to(self, location: Location) -> Shell:
+        return self.shell_on(location.gate)

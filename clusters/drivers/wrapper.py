@@ -63,6 +63,7 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
         "wake_fifo": how.wake_fifo,
         "is_shared": "yes" if how.is_shared else "",
         "echo_log": "yes" if how.echo_log else "",
+        "listen_on": launch.listen_on,
         "announce": "yes" if how.announce else "",
     }
     checks = [f"[ -d {quote(folder)} ]" for folder in (launch.code, *launch.inputs) if folder]

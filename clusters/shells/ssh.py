@@ -1,4 +1,4 @@
-"""Scripts over OpenSSH. All processes of a machine share one connection to a host for calls, and one for transfers."""
+"""Scripts over OpenSSH. All processes of a machine share three connections to a host: calls, transfers, tunnels."""
 
 import fcntl
 import hashlib
@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from clusters.errors import Busy, ClusterError, Unavailable
+from clusters.reach import LocalSocket
 from clusters.shells.base import Shell
 from clusters.shells.framing import START_TIMEOUT, Channel
 from clusters.shells.local import inherited
@@ -36,6 +37,7 @@ ClearAllForwardings yes
 PermitLocalCommand no
 RemoteCommand none
 ControlPath none
+StreamLocalBindUnlink yes
 LogLevel ERROR
 """
 _INCLUDES = "Include ~/.ssh/config\nInclude /etc/ssh/ssh_config\n"
@@ -49,8 +51,7 @@ class SshShell(Shell):
 
     @contextmanager
     def open(self, program: str, timeout: float) -> Iterator[Channel]:
-        lane = "transfers" if timeout > _TRANSFER_TIMEOUT else "calls"
-        name = f"{hashlib.sha256(str(self._address).encode()).hexdigest()[:12]}-{lane}"
+        name = self._name("transfers" if timeout > _TRANSFER_TIMEOUT else "calls")
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._holding([f"{name}.{slot}" for slot in range(self._spec.max_sessions)], timeout):
             self._connect(f"{name}.sock")
@@ -58,6 +59,37 @@ class SshShell(Shell):
             command = ["ssh", "-F", "none", "-S", f"{name}.sock", "-o", "ProxyCommand=false", "-T", "-e", "none"]
             with ProcessChannel([*command, "jcs", f"sh -c '{program}'"], inherited(), str(self._folder)) as channel:
                 yield channel
+
+    def tunnel(self, authority: str) -> LocalSocket:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._connect(f"{self._name('tunnels')}.sock")
+        if problem := self._change_tunnel("forward", authority):
+            raise Unavailable(f"No tunnel through {self._address}: {problem}")
+        return LocalSocket(self._folder / self._tunnel_name(authority))
+
+    def close_tunnel(self, authority: str) -> None:
+        if (file := self._folder / self._tunnel_name(authority)).exists():
+            # First, or it could remove the socket of a tunnel that another process has just opened again.
+            file.unlink(missing_ok=True)
+            self._change_tunnel("cancel", authority)
+
+    def _change_tunnel(self, order: str, authority: str) -> str:
+        """Returns what went wrong."""
+        command = ["ssh", "-F", "none", "-S", f"{self._name('tunnels')}.sock", "-O", order]
+        command += ["-L", f"./{self._tunnel_name(authority)}:{authority}", "jcs"]
+        try:
+            done = subprocess.run(
+                command, cwd=self._folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=START_TIMEOUT
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return type(error).__name__
+        return (done.stderr.decode(errors="replace").strip() or "ssh failed.") if done.returncode else ""
+
+    def _tunnel_name(self, authority: str) -> str:
+        return self._name(f"{hashlib.sha256(authority.encode()).hexdigest()[:12]}.tunnel")
+
+    def _name(self, ending: str) -> str:
+        return f"{hashlib.sha256(str(self._address).encode()).hexdigest()[:12]}-{ending}"
 
     def refusal(self, errors: str) -> ClusterError:
         if "refused by peer" in errors:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jcs_client import ApiError, BadInput, JcsError
-from jcs_client.cli import access, operating, packages, secrets, submitting, tasks
+from jcs_client.cli import access, operating, packages, secrets, services, submitting, tasks
 from jcs_client.cli.common import group, note
 from jcs_common.errors import Refusal
 
@@ -14,6 +14,7 @@ app = group("JCS: one queue over all your clusters.")
 for commands in (submitting.app, tasks.app, operating.app, access.app):
     app.add_typer(commands)
 app.add_typer(packages.app, name="package")
+app.add_typer(services.app, name="service")
 app.add_typer(operating.clusters, name="cluster")
 app.add_typer(operating.queues, name="queue")
 app.add_typer(operating.flavours, name="flavour")

@@ -10,7 +10,9 @@ import typer
 
 from jcs_client import BadInput
 from jcs_client.base import Object
-from jcs_client.cli.common import Json, connect, group, note, plain, print_json, print_list, print_table
+from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_list, print_table
+from jcs_client.cli.progress import showing
+from jcs_client.cli.services import has_settled_well, settle
 from jcs_common.quantities import describe_size
 
 app = group("")
@@ -36,18 +38,27 @@ def up(
 @app.command()
 def apply(
     files: Annotated[list[str], typer.Option("--file", "-f", help="YAML documents; - reads standard input.")],
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until its services have settled.")] = False,
+    project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Create or replace clusters, queues and other definitions. A file goes in whole or not at all."""
-    client = connect()
-    applied = client.apply(*files)
-    if as_json:
-        return print_json(applied)
+    """Create or replace services, clusters and other definitions. A file goes in whole or not at all."""
+    with showing(client := connect(project)):
+        applied = client.apply(*files)
+    is_well = True
     for each in applied:
-        print(f"{each['kind']} {plain(each['name'])} {each['outcome']}")
+        if not as_json:
+            print(f"{each['kind']} {plain(each['name'])} {each['outcome']}", flush=True)
         if each["kind"] == "Cluster" and (cluster := client.cluster(each["name"]))["health"] == "unreachable":
             note(f"  It cannot be used yet: {plain(cluster['message'])}")
-    return None
+        if each["kind"] == "Service":
+            client.project = each["project"]
+            service = settle(client, each["name"]) if wait else client.service(each["name"])
+            note(f"  It is {service['state']}, at {service['url']}")
+            is_well &= not wait or has_settled_well(service)
+    if as_json:
+        print_json(applied)
+    raise typer.Exit(0 if is_well else 1)
 
 
 @clusters.command("list")

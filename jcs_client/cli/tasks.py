@@ -118,7 +118,7 @@ def logs(
     if as_json:
         if follow:
             raise BadInput("--json prints one object, so it cannot follow.")
-        return print_json(_whole(client, client.job(task), attempt, rank))
+        return print_json(whole_log(client, client.job(task), attempt, rank))
     jobs = _jobs(client, task)
     for job in jobs:
         if len(jobs) > 1:
@@ -127,7 +127,7 @@ def logs(
     return None
 
 
-def _whole(client: Client, job: Object, attempt: int | None, rank: int) -> Object:
+def whole_log(client: Client, job: Object, attempt: int | None, rank: int) -> Object:
     """The log so far, as one page."""
     whole = client.log_page(job, attempt=attempt, rank=rank)
     while not whole["complete"]:

@@ -87,7 +87,9 @@ class DefinitionForm(forms.ModelForm[Any]):
                 if self.instance.pk and spec.name != self.instance.name:
                     raise Invalid("A name cannot be changed.", attr="name")
                 # Some checks need the database, so try the change and take it back.
-                self.kind.apply(spec, must_be_new=not self.instance.pk)
+                row, _ = self.kind.apply(spec, must_be_new=not self.instance.pk)
+                if self.instance.pk not in (None, row.pk):
+                    raise Invalid("A project cannot be changed.", attr="project")
                 transaction.set_rollback(True)
         except Refusal as refusal:
             raise forms.ValidationError([str(problem) for problem in refusal.problems]) from None
@@ -99,8 +101,11 @@ class DefinitionAdmin(OperatorAdmin):
     example: ClassVar[str]
     search_fields = ["name"]
 
+    def kind_for(self, request: HttpRequest) -> Definition[Any, Any]:
+        return self.kind
+
     def get_form(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
-        kwargs["form"] = type("Form", (DefinitionForm,), {"kind": self.kind})
+        kwargs["form"] = type("Form", (DefinitionForm,), {"kind": self.kind_for(request)})
         return super().get_form(request, obj, **kwargs)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
@@ -120,7 +125,7 @@ class DefinitionAdmin(OperatorAdmin):
         return self.has_operate_permission(request)
 
     def save_model(self, request: HttpRequest, obj: models.Model, form: Any, change: bool) -> None:
-        obj.pk = self.kind.apply(form.cleaned_data["definition"])[0].pk
+        obj.pk = self.kind_for(request).apply(form.cleaned_data["definition"])[0].pk
         obj.refresh_from_db()
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
@@ -134,8 +139,8 @@ class DefinitionAdmin(OperatorAdmin):
         return deleted, counts, set(), protected
 
     def delete_model(self, request: HttpRequest, obj: models.Model) -> None:
-        self.kind.delete(obj)
+        self.kind_for(request).delete(obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: models.QuerySet[Any]) -> None:
         for row in queryset:
-            self.kind.delete(row)
+            self.kind_for(request).delete(row)

@@ -34,7 +34,7 @@ class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewse
     lookup_field = "name"
     lookup_value_regex = "[^/]+"
     pagination_class = OldestFirst
-    permission_classes = [OperatorsWrite]
+    permission_classes: list[type[permissions.BasePermission]] = [OperatorsWrite]
 
     def __init_subclass__(cls) -> None:
         spec, answer = cls.kind.spec, cls.serializer_class
@@ -43,6 +43,9 @@ class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewse
             update=extend_schema(request=spec, responses={200: answer, 201: answer}),
             partial_update=extend_schema(request={"application/json": {"type": "object"}}),
         )(cls)
+
+    def get_kind(self) -> Definition[Any, Any]:
+        return self.kind
 
     def get_queryset(self) -> Any:
         return self.kind.model._default_manager.all()
@@ -53,7 +56,7 @@ class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewse
     def create(self, request: Request) -> Response:
         document = read_document(request)
         with document.locating():
-            row, outcome = self.kind.apply(self.kind.parse(document.data), must_be_new=True)
+            row, outcome = self.get_kind().apply(self.kind.parse(document.data), must_be_new=True)
         return self._answer(row, outcome)
 
     def update(self, request: Request, name: str) -> Response:
@@ -72,15 +75,18 @@ class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewse
         return self._answer(row, outcome)
 
     def destroy(self, request: Request, name: str) -> Response:
-        self.kind.delete(self.get_object())
+        self.get_kind().delete(self.get_object())
         return Response(status=204)
 
     def _apply(self, name: str, base: dict[str, Any], data: Any) -> tuple[Any, str]:
         spec = self.kind.parse(base | data if isinstance(data, dict) else data)
         if spec.name != normalise(name):
             raise Invalid("A name cannot be changed.", attr="name")
-        return self.kind.apply(spec)
+        return self.get_kind().apply(spec)
+
+    def reread(self, row: Any) -> Any:
+        return self.get_queryset().get(pk=row.pk)
 
     def _answer(self, row: Any, outcome: str) -> Response:
-        fresh = self.get_queryset().get(pk=row.pk)
+        fresh = self.reread(row)
         return Response(self.get_serializer(fresh).data, status=201 if outcome == "created" else 200)

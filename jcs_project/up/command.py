@@ -66,7 +66,7 @@ def _keep_trying(action: Callable[[], object]) -> OSError | None:
             time.sleep(_TICK)
 
 
-def _free_address(host: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+def _free_address(host: str, port: int, role: str = "") -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     """The web server shares ports willingly, so it would not notice another JCS on this one."""
     try:
         found = sorted(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]
@@ -74,7 +74,8 @@ def _free_address(host: str, port: int) -> ipaddress.IPv4Address | ipaddress.IPv
         raise CannotStart(f"Cannot listen on {host!r}: {error}") from None
     address = str(found[4][0])
     if problem := _keep_trying(lambda: socket.create_server((address, port), family=found[0]).close()):
-        raise CannotStart(f"Cannot listen on {host}:{port}: {os.strerror(problem.errno or 0)}. See --host and --port.")
+        why = os.strerror(problem.errno or 0)
+        raise CannotStart(f"Cannot listen on {host}:{port}{role}: {why}. See --host and --port.")
     return ipaddress.ip_address(address)
 
 
@@ -82,13 +83,15 @@ class _Supervisor:
     def __init__(self, home: Home, host: str, port: int) -> None:
         self.home, self.port = home, port
         self.address = _free_address(host, port)
+        _free_address(host, port + 1, ", the gateway's port")
         reachable = "127.0.0.1" if self.address.is_unspecified else str(self.address)
         reachable = f"[{reachable}]" if ":" in reachable else reachable
-        self.url = f"http://{reachable}:{port}"
+        self.url, self.gateway_url = f"http://{reachable}:{port}", f"http://{reachable}:{port + 1}"
         hosts = os.environ.get("JCS_ALLOWED_HOSTS") or ("" if self.address.is_loopback else "*")
         self.env = os.environ | {
             "JCS_HOME": str(home.path),
             "JCS_ALLOWED_HOSTS": f"{hosts},{reachable}",
+            "JCS_GATEWAY_PORT": str(port + 1),
             "DJANGO_SETTINGS_MODULE": "jcs_project.settings",
             "CELERY_SKIP_CHECKS": "1",
             SUPERVISED: "1",
@@ -130,10 +133,11 @@ class _Supervisor:
         self.is_ready = True
         lines = [
             f"JCS is ready at {self.url}",
-            f"  admin: {self.url}/admin/",
-            f"  API:   {self.url}/api/v1/docs/",
+            f"  admin:   {self.url}/admin/",
+            f"  API:     {self.url}/api/v1/docs/",
+            f"  gateway: {self.gateway_url}",
         ]
-        print(*lines, f"  home:  {self.home.path}", sep="\n", flush=True)
+        print(*lines, f"  home:    {self.home.path}", sep="\n", flush=True)
         if self.home != Home.locate():
             print(
                 f"To use it from another shell: export JCS_HOME={shlex.quote(str(self.home.path))}",
@@ -165,11 +169,18 @@ class _Supervisor:
                 answer = {"checks": {"web": "not answering"}}
             else:
                 ticks.add(answer["job_loop_at"])
-                if answer["status"] == "ok" and len(ticks) > 1:
+                answer["checks"]["gateway"] = "ok" if self._gateway_answers(session) else "not answering"
+                if set(answer["checks"].values()) == {"ok"} and len(ticks) > 1:
                     return session.close()
             if time.monotonic() > complain_at:
                 complain_at += _SLOW_START_SECONDS
                 say("Not ready yet: " + ", ".join(f"{name} {state}" for name, state in answer["checks"].items()))
+
+    def _gateway_answers(self, session: requests.Session) -> bool:
+        try:
+            return session.get(f"{self.gateway_url}/healthz", timeout=5).ok
+        except requests.RequestException:
+            return False
 
     def _supervise(self, pause: float) -> None:
         for child in (*self.servers, *self.services):

@@ -23,7 +23,8 @@ def services(home: Home, env: Mapping[str, str], address: str, port: int) -> lis
     web += [f"--blocking-threads={_WEB_THREADS}", "--log-level=error", "--respawn-failed-workers"]
     web += ["--workers-kill-timeout=3", "jcs_project.wsgi:application"]
     machine = env.get("JCS_MACHINE") or home.machine()
-    children = [Child("web", web, home.path, env)]
+    gateway = [*_PYTHON, "jcs_project", "gateway", f"--host={address}", f"--port={port + 1}", "--grace=2"]
+    children = [Child("web", web, home.path, env), Child("the gateway", gateway, home.path, env)]
     for lane, threads in _THREADS.items():
         worker = [*_CELERY, "worker", f"--hostname={lane}@{machine}", f"--concurrency={threads}"]
         worker += [f"--queues={lane.queue()},{lane.queue(machine)}", "--without-gossip", "--without-mingle"]

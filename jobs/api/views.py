@@ -15,8 +15,7 @@ from accounts.authentication import caller_of, project_of
 from accounts.models import Project
 from events.api import EventSerializer
 from events.models import Event, subject_of
-from jcs_common.definitions import by_name
-from jcs_common.errors import NotFound
+from jcs_common.definitions import by_id, by_name
 from jcs_common.web.bodies import check_query, query_flag, read_document
 from jcs_common.web.definitions import DefinitionViewSet
 from jcs_common.web.pagination import OldestFirst
@@ -41,13 +40,6 @@ def _projects_listed(request: Request) -> QuerySet[Project] | list[Project]:
     return [project_of(request)] if request.query_params.get("project") else caller_of(request).projects()
 
 
-def _by_id(rows: QuerySet[Any], text: str) -> Any:
-    found = rows.filter(pk=int(text)).first() if text.isascii() and text.isdecimal() and len(text) < 19 else None
-    if found is None:
-        raise NotFound(f"There is no {rows.model._meta.verbose_name} {text[:40]}.")
-    return found
-
-
 _FORCE = OpenApiParameter(
     "force", bool, description="Also stop output on its way back. It stays on the cluster for a while."
 )
@@ -69,7 +61,7 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     def get_object(self) -> Any:
         reference, tasks = self.kwargs["pk"], self.get_queryset()
         if reference.isdigit():
-            return _by_id(tasks.filter(project__in=caller_of(self.request).projects()), reference)
+            return by_id(tasks.filter(project__in=caller_of(self.request).projects()), reference)
         return by_name(tasks.filter(project=project_of(self.request)), reference)
 
     @extend_schema(parameters=[_LIST_PROJECT], responses=shapes.TaskSummarySerializer(many=True))
@@ -146,7 +138,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
         return shapes.JobSerializer.preload(jobs) if self.action in ("list", "retrieve", "cancel", "fetch") else jobs
 
     def get_object(self) -> Any:
-        return _by_id(self.get_queryset(), self.kwargs["pk"])
+        return by_id(self.get_queryset(), self.kwargs["pk"])
 
     @extend_schema(request=None, parameters=[_FORCE])
     @action(["POST"], detail=True)

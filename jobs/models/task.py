@@ -17,6 +17,7 @@ class Task(models.Model):
     priority = models.CharField(choices=choices(Priority))
     labels = models.JSONField(default=dict, blank=True)
     document = models.TextField(help_text="The task as submitted, as JSON.")
+    owner = models.CharField(blank=True, help_text="What submitted it and replaces it, if not a user.")
     idempotency_key = models.CharField(blank=True)
     request_digest = models.CharField(blank=True)
     job_count = models.PositiveIntegerField()

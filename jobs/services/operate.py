@@ -1,9 +1,17 @@
+"""Going on without word from a cluster."""
+
 from clusters.models import ClusterStatus, Health
 from jcs_common.errors import Conflict
 from jobs.models import Attempt
-from jobs.states import NEEDS_CLUSTER
+from jobs.states import NEEDS_CLUSTER, Phase
 from jobs.transitions import endings
 from jobs.transitions.ledger import changing_attempts
+
+
+def is_unheard(attempt: Attempt) -> bool:
+    cluster = attempt.cluster
+    is_heard = cluster and cluster.status != ClusterStatus.OFFLINE and cluster.health != Health.UNREACHABLE
+    return not is_heard or bool(attempt.silent_since)
 
 
 def write_off(attempt: Attempt, actor: str) -> None:
@@ -11,8 +19,14 @@ def write_off(attempt: Attempt, actor: str) -> None:
     with changing_attempts([attempt], NEEDS_CLUSTER, actor=actor) as (ledger, unfinished):
         if not unfinished:
             raise Conflict("It has already finished.")
-        cluster = unfinished[0].cluster
-        is_heard = cluster and cluster.status != ClusterStatus.OFFLINE and cluster.health != Health.UNREACHABLE
-        if is_heard and not unfinished[0].silent_since:
-            raise Conflict(f"{cluster} is neither unreachable nor offline. Cancel the job instead.")
+        if not is_unheard(unfinished[0]):
+            raise Conflict(f"{unfinished[0].cluster} is neither unreachable nor offline. Cancel the job instead.")
         endings.write_off(ledger, unfinished[0])
+
+
+def stop_waiting_for(attempt: Attempt) -> None:
+    """End a cancelled job whose cluster cannot confirm, to free its quota. The attempt is stopped once it can be."""
+    with changing_attempts([attempt], [Phase.STOPPING]) as (ledger, stopping):
+        for each in stopping:
+            if each.is_current and is_unheard(each):
+                endings.leave_stopping(ledger, each)

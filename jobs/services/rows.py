@@ -37,6 +37,7 @@ class CheckedTask:
     versions: dict[str, Version] = field(default_factory=dict)  # By reference, as written.
     stores: dict[str | None, Store] = field(default_factory=dict)
     known: dict[int, Input] = field(default_factory=dict)  # What placement would know of each version, by its id.
+    listens: bool = False
 
     def inputs_of(self, job: NamedJob) -> list[Input]:
         """Those that exist already."""
@@ -116,6 +117,6 @@ def _job_rows(job: NamedJob, task: Task, checked: CheckedTask, sweep: Sweep | No
         "message": message,
     }
     for ending, params in job.members():
-        recipe = Recipe.of(job.fields.with_params(params)).to_json()
+        recipe = replace(Recipe.of(job.fields.with_params(params)), listens=checked.listens).to_json()
         output_name = with_suffix(output, ending, longest)
         yield Job(name=job.name + ending, params=params, recipe=recipe, output_name=output_name, **alike)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid, shown
 from jcs_common.names import normalise, with_suffix
 from jobs import lines, snapshots
-from jobs.models import DEFAULT_QUEUE, Queue, QueueStatus, Task
+from jobs.models import DEFAULT_QUEUE, Job, Queue, QueueStatus, Task
 from jobs.placement.strategies import why_never
 from jobs.services.demands import Catalogue, demand_of, field_to_blame
 from jobs.services.rows import CheckedTask, check_size, insert_task
@@ -40,15 +41,23 @@ def submit(caller: Caller, data: Any, project_name: str | None = None, idempoten
         if earlier is None:
             checked = check(caller, data, project_name)
             return _store(checked, caller, data, idempotency_key=idempotency_key, request_digest=digest)
-    if earlier.request_digest != digest or earlier.project != _project(caller, data.get("project"), project_name):
+    if earlier.request_digest != digest or earlier.project != project_for(caller, data.get("project"), project_name):
         detail = f"This key was already used for a different request, which made task {earlier.pk}."
         raise Conflict(detail, code="idempotency_conflict", attr="Idempotency-Key")
     return earlier
 
 
+def submit_listener(caller: Caller, data: Any, owner: str, avoid: Collection[str]) -> Job:
+    """A task of one job that is given a port. It goes to the clusters in `avoid` only if no other has room."""
+    checked = check(caller, data)
+    checked.listens = True
+    checked.demands = {name: replace(demand, avoid=sorted(avoid)) for name, demand in checked.demands.items()}
+    return _store(checked, caller, data, owner=owner).jobs.get()
+
+
 def check(caller: Caller, data: Any, project_name: str | None = None) -> CheckedTask:
     spec = TaskSpec.parse(data, settings.JCS_LIMITS)
-    project = _project(caller, spec.project, project_name)
+    project = project_for(caller, spec.project, project_name)
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec))
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
@@ -71,9 +80,9 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
     return checked
 
 
-def _project(caller: Caller, in_task: str | None, in_request: str | None) -> Project:
+def project_for(caller: Caller, in_task: str | None, in_request: str | None, noun: str = "task") -> Project:
     if in_task and in_request and normalise(in_task) != normalise(in_request):
-        raise Invalid(f"The task says {shown(in_task)}, but the request says {shown(in_request)}.", attr="project")
+        raise Invalid(f"The {noun} says {shown(in_task)}, but the request says {shown(in_request)}.", attr="project")
     project = caller.project(in_task or in_request)
     caller.require_member(project)
     return project

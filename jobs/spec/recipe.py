@@ -32,6 +32,7 @@ class Recipe:
     on_cluster_loss: str = "wait"
     secrets: list[str] = field(default_factory=list)  # Names only.
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # By cluster.
+    listens: bool = False  # It is given a port.
 
     @classmethod
     def of(cls, job: JobFields) -> "Recipe":

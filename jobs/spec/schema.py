@@ -82,7 +82,9 @@ def _label_key(key: str, info: ValidationInfo) -> str:
 def _input(value: Any) -> Any:
     if isinstance(value, str) and value:
         if is_path(value):
-            raise ValueError(f"{shown(value)} is a path. `jcs submit` uploads those; the API takes a package's name.")
+            raise ValueError(
+                f"{shown(value)} is a path. The command line uploads those; the API takes a package's name."
+            )
         return normalise(value)
     if isinstance(value, dict) and list(value) == ["upload"] and isinstance(value["upload"], str):
         return value  # In a dry run, a path that the client has yet to upload.
@@ -131,13 +133,11 @@ class ClusterOverrides(PerCluster):
     options: dict[str, Any] = Field({}, description="Those that the cluster's allow_options lists.")
 
 
-class JobFields(PerCluster):
-    sweep: dict[Annotated[str, AfterValidator(_param_name)], Annotated[list[Scalar], Field(min_length=1)]] = Field(
-        {}, description="One job for each combination, with each value as a param."
-    )
+class RunFields(PerCluster):
+    """What to run, and where."""
+
     nodes: int = Field(1, ge=1, le=MAX_NODES)
     secrets: Several[Annotated[str, AfterValidator(check_variable)]] = Field([], description="Given as variables.")
-    output: Name | None = Field(None, description="The package that the job's output becomes.")
     store: Reference | None = None
     clusters: Annotated[Several[Reference], Field(min_length=1)] | None = None
     per_cluster: dict[Reference, ClusterOverrides] = {}
@@ -147,6 +147,13 @@ class JobFields(PerCluster):
     retries: int = Field(0, ge=0, le=MAX_RETRIES)
     retry_on: Several[Annotated[RetryOn, keyword(RetryOn)]] = [RetryOn.EXIT_CODE]
     on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = OnClusterLoss.WAIT
+
+
+class JobFields(RunFields):
+    sweep: dict[Annotated[str, AfterValidator(_param_name)], Annotated[list[Scalar], Field(min_length=1)]] = Field(
+        {}, description="One job for each combination, with each value as a param."
+    )
+    output: Name | None = Field(None, description="The package that the job's output becomes.")
     after: Several[Reference] = []
 
     @property

@@ -3,17 +3,16 @@
 import shlex
 
 from accounts.secrets import read_secrets
-from clusters.drivers.base import Launch, Share
+from clusters.drivers.base import Driver, Launch, Share
 from clusters.errors import Rejected
 from clusters.models import Cluster
 from clusters.resources import Accelerators, Resources
-from clusters.workdir import Workdir
 from jobs.models import Attempt
 from jobs.spec.environment import input_variable, job_variables
 
 
-def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Launch:
-    job, key = attempt.job, attempt.key
+def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launch:
+    job, key, workdir = attempt.job, attempt.key, driver.workdir
     recipe = job.get_recipe()
     program = recipe.program_on(cluster.name)
     options = recipe.options.get(cluster.name, {})
@@ -55,6 +54,7 @@ def describe_launch(attempt: Attempt, cluster: Cluster, workdir: Workdir) -> Lau
         options=options,
         time_limit=attempt.time_limit,
         grace=recipe.grace_within(attempt.time_limit),
+        listen_on=driver.listen_on if recipe.listens else "",
     )
 
 

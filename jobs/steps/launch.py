@@ -91,7 +91,7 @@ def _launches(driver: Driver, cluster: Cluster, attempts: Sequence[Attempt], ans
     launches = []
     for attempt in attempts:
         try:
-            described = describe_launch(attempt, cluster, driver.workdir)
+            described = describe_launch(attempt, cluster, driver)
             if objection := driver.validate(described):
                 raise Rejected(objection)
             launches.append(described)

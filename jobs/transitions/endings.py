@@ -90,6 +90,13 @@ def abandon(ledger: Ledger, attempt: Attempt, message: str) -> None:
     fail(ledger, attempt, Reason.CLUSTER_UNREACHABLE, message)
 
 
+def leave_stopping(ledger: Ledger, attempt: Attempt) -> None:
+    """Its job fails, since `cancelled` would promise that nothing of it runs."""
+    message = f"{attempt.cluster_name} is out of reach. It is stopped there once that answers."
+    ledger.note(attempt, is_current=False, outcome=Outcome.FAILED, reason=Reason.CLUSTER_UNREACHABLE, message=message)
+    ledger.move_job(attempt.job, JobState.FAILED, Reason.CLUSTER_UNREACHABLE, message)
+
+
 def write_off(ledger: Ledger, attempt: Attempt) -> None:
     """An operator's word in place of the cluster's. If the cluster returns, the orphan sweep stops the attempt."""
     ledger.move_attempt(attempt, Phase.CLOSED)

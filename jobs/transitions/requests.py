@@ -78,6 +78,8 @@ def release(task: Task, actor: str) -> None:
 
 def retry(task: Task, actor: str) -> None:
     """Run again what did not succeed, with fresh budgets."""
+    if task.owner:
+        raise Conflict(f"The task {task.name!r} belongs to {task.owner}, which starts its own.", code="owned")
     with changing([task.pk], actor) as ledger:
         if task.jobs.filter(state=JobState.HELD).exists():
             raise Conflict(f"The task {task.name!r} is held. Release it first.", code="nothing_to_retry")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -17,12 +18,26 @@ from tests.support.waiting import eventually
 
 JCS = Path(sys.executable).with_name("jcs")
 # What tells each of the supervisor's children apart in `ps`.
-_MARKS = {"database": "postgres -D", "broker": "-server", "web": "granian", "worker": " worker ", "beat": " beat"}
+_MARKS = {
+    "database": "postgres -D",
+    "broker": "-server",
+    "web": "granian",
+    "worker": " worker ",
+    "beat": " beat",
+    "gateway": " gateway ",
+}
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """With the next one free too, for the gateway. They lie below those that the kernel hands to clients."""
+    while True:
+        port = random.SystemRandom().randrange(2000, 10000, 2)
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
 
 
 def user_environment(folder: Path):
@@ -37,7 +52,7 @@ def user_environment(folder: Path):
 class System:
     def __init__(self, folder: Path, home="home", program=JCS, **settings):
         self.folder, self.home, self.program, self.port = folder, folder / home, program, free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url, self.gateway = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.port + 1}"
         self.env = user_environment(folder) | {"JCS_HOME": str(self.home)} | settings
         self.http = requests.Session()
         self.http.trust_env = False
@@ -111,6 +126,10 @@ class System:
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         return done
+
+    def manage(self, *arguments):
+        command = [sys.executable, "-m", "jcs_project", *arguments]
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=True).stdout
 
     def reach(self, job, *states):
         return eventually(

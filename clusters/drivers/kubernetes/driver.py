@@ -14,6 +14,7 @@ from clusters.drivers.kubernetes.refusals import Refused
 from clusters.drivers.kubernetes.sighting import Sighting
 from clusters.drivers.results import PRINT_NOW, RESULTS_FUNCTION, parse_reports
 from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected, ScriptFailed, Unavailable, outcome_unknown
+from clusters.reach import Endpoint, Location, Way
 from clusters.resources import Node
 from clusters.shells.base import Shell
 from jcs_common.errors import Invalid
@@ -221,3 +222,20 @@ class KubernetesDriver(Driver):
         buried = [ref for ref in refs if ref.key not in failures]
         self.namespace.delete([ref.key for ref in buried])
         return {**failures, **(super().cleanup(buried) if buried and self.options.volume else {})}
+
+    def locate(self, ref: Ref, port: int) -> Location:
+        for pod in self.namespace.look([ref])[ref.key].pods:
+            if pod.rank == 0 and pod.is_running and pod.status.get("podIP"):
+                if self.config.direct_instances:
+                    return Location(Way.DIRECT, pod.status["podIP"], port)
+                return Location(Way.POD_PROXY, pod.name, port)
+        raise Unavailable("Its pod is not running.")
+
+    def open_way(self, location: Location) -> Endpoint:
+        from clusters.drivers.kubernetes.login import log_in
+
+        if location.way != Way.POD_PROXY:
+            return super().open_way(location)
+        login = log_in(self.options)
+        url = f"{login.server.rstrip('/')}/api/v1/namespaces/{login.namespace}/pods/{location.authority}/proxy"
+        return Endpoint(url, None, login.headers, login.tls, login.server_name, login.proxy)

@@ -154,6 +154,13 @@ class RayDriver(Driver):
                     self._api.delete(job.key)
         return failures
 
+    def host_of(self, ref: Ref) -> str:
+        node = self._api.node_of(ref.key)
+        for row in self._api.nodes():
+            if row["node_id"] == node:
+                return str(row["node_ip"])
+        raise Unavailable("Ray does not say where the job runs.")
+
     def _entrypoints(
         self, launches: Sequence[Launch], answers: dict[str, Observation | ClusterError]
     ) -> dict[str, str]:

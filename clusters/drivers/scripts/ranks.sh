@@ -2,11 +2,25 @@
 # How the ranks of one attempt start together and stop together, through its folder.
 # Files are looked for by pattern, since listing a folder refreshes what NFS has cached.
 
-# Sets `port` to one that nothing on this node uses, below those that the kernel hands out.
+# Sets `port` to one from $1 up that nothing on this node uses, below those that the kernel hands out.
 pick_port() {
     read -r port </proc/sys/kernel/random/uuid
-    port=$((20000 + 0x${port%%-*} % 10000))
+    port=$(($1 + 0x${port%%-*} % 10000))
     while grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do port=$((port + 1)); done
+}
+
+# A server may load for minutes before it listens. Meanwhile our process's name keeps other wrappers off its port.
+reserve_port() {
+    own_port=
+    until [ -n "$own_port" ]; do
+        pick_port 10000
+        own_port=$port
+        printf 'jcs-port-%s' "$port" >/proc/$$/comm
+        for other in /proc/[0-9]*/comm; do
+            [ "$other" = /proc/$$/comm ] || ! read -r other_name <"$other" || [ "$other_name" != "jcs-port-$port" ] || own_port=
+        done
+    done
+    say "this instance has the port $own_port"
 }
 
 has_peers() { [ "$size" -gt 1 ] && [ -n "$is_shared" ]; }
@@ -31,7 +45,7 @@ peers_stopped() {
 
 # Returns once every rank is ready to run, or with `cause` set.
 meet_peers() {
-    [ -n "$master" ] || [ "$rank" != 0 ] || { pick_port && master="$address $port"; }
+    [ -n "$master" ] || [ "$rank" != 0 ] || { pick_port 20000 && master="$address $port"; }
     has_peers || return 0
     { echo "$master" >"$dir/new.$rank" && mv "$dir/new.$rank" "$dir/ready.$rank"; } || cause=start_failed
     read_clock

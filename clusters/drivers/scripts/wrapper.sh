@@ -5,7 +5,7 @@
 dir=$root/attempts/$key
 mark=$key.$rank
 log=$dir/log.$rank
-unset cause child members helpers logger exit_code started ended all_stopped
+unset cause child members helpers logger exit_code started ended all_stopped own_port other_name
 
 say() { printf 'jcs: %s\n' "$1" | to_log; }
 
@@ -167,6 +167,7 @@ write_script() {
         printf ' jcs_secrets=' && quoted "${secrets_file:-$dir/secrets}"
         printf '\nexport JCS_NODE_RANK=%s MASTER_PORT=%s MASTER_ADDR=' "$rank" "${master##* }" && quoted "${master% *}"
         printf '\nexport PET_NODE_RANK="$JCS_NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR" PET_MASTER_PORT="$MASTER_PORT"'
+        [ -z "$listen_on" ] || printf '\nexport JCS_HOST=%s PORT=%s' "$listen_on" "$own_port"
         printf '\n%s' "$2"
     } >"$dir/$1.$rank.sh"
 }
@@ -198,6 +199,7 @@ elif ! problem=$(prepare 2>&1); then
     say "$problem"
     : "${cause:=start_failed}"
 elif [ -z "$cause" ]; then
+    [ -z "$listen_on" ] || reserve_port
     meet_peers
 fi
 if [ -z "$cause" ] && write_script job "$job_script" && { [ -z "$inner_script" ] || write_script inner "$inner_script"; }

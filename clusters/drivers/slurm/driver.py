@@ -175,6 +175,13 @@ class SlurmDriver(Driver):
         self.cancel(refs)
         return super().cleanup(refs)
 
+    def host_of(self, ref: Ref) -> str:
+        node = f"node=$(ask squeue --noheader --jobs={shlex.quote(ref.handle)} --format=%B) || exit"
+        found = self._run(node, 'ask sinfo --all --noheader --Node --nodes="$node" --format=%o').split()
+        if not found:
+            raise Unavailable(f"Slurm does not say where its job {ref.handle} runs.")
+        return found[0]
+
     def _look(self, keys: Sequence[str]) -> _Look:
         lines = [RESULTS_FUNCTION, f"set -- {shlex.join(keys)}", 'claims "$@"', "echo @@", f"ask {queue.SQUEUE}"]
         lines += ["echo @@", 'for key; do results "$key"; done', PRINT_NOW]

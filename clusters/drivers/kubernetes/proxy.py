@@ -1,0 +1,26 @@
+"""Tells the API server's own answers from those of a pod behind its proxy. Pure."""
+
+import json
+from typing import NamedTuple
+
+OWN_STATUSES = frozenset({400, 401, 403, 404, 429, 500, 502, 503})
+LONGEST_OWN_ANSWER = 4096
+
+
+class ProxyFailure(NamedTuple):
+    message: str
+    was_sent: bool
+
+
+def failure_in(body: bytes) -> ProxyFailure | None:
+    try:
+        answer = json.loads(body)
+    except ValueError:
+        return None
+    match answer:
+        case {"kind": "Status", "apiVersion": "v1", "code": 403}:
+            return ProxyFailure("JCS's account may not use pods/proxy. Add that to its Role.", was_sent=False)
+        case {"kind": "Status", "apiVersion": "v1", "message": str(message)}:
+            reached = "error trying to reach service" in message and "dial tcp" not in message
+            return ProxyFailure(f"Kubernetes: {message}", was_sent=reached)
+    return None

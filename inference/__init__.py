@@ -1,0 +1,1 @@
+"""Services, their instances, and the gateway in front of them."""

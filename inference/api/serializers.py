@@ -1,0 +1,123 @@
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+from django.conf import settings
+from django.db.models import Prefetch, QuerySet
+from django.http.request import split_domain_port
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from inference.decisions.setbacks import Setback
+from inference.definitions import ServiceDefinition
+from inference.models import Instance, Service
+from inference.observing import attempt_of, checkup_of, with_attempts
+from inference.states import ACTIVE, GONE, InstanceState, ServiceState
+from jcs_common.web.definitions import DefinitionSerializer
+from jobs.models import Attempt
+from jobs.models.choices import choices
+from jobs.services.waits import Waits
+
+
+def gateway_url(request: Request) -> str:
+    host = split_domain_port(request.get_host())[0]
+    return settings.JCS_GATEWAY_URL or f"http://{host}:{settings.JCS_GATEWAY_PORT}"
+
+
+def describe_wait(instance: Instance, waits: Waits) -> str:
+    """Why an instance from `with_attempts` is not ready, or why it failed."""
+    if instance.message or instance.state not in ACTIVE:
+        return instance.message
+    checkup = checkup_of(instance)
+    if instance.state == InstanceState.READY or checkup:
+        return checkup.message if checkup else ""
+    return waits.of(instance.job)[1] or f"Its job is {instance.job.state}."
+
+
+def _accelerators(attempt: Attempt) -> Iterator[str]:
+    for kind, ids in attempt.shares[0]["devices"].items():
+        if ids:
+            yield f"{','.join(attempt.site_types.get(kind) or [kind])}:{len(ids)}"
+
+
+class InstanceSerializer(serializers.Serializer[Instance]):
+    id = serializers.IntegerField()
+    state = serializers.ChoiceField(choices(InstanceState))
+    cluster = serializers.SerializerMethodField()
+    model = serializers.CharField(source="revision.model")
+    accelerator = serializers.SerializerMethodField(help_text="Of each node, like A100:2.")
+    revision = serializers.IntegerField(source="revision.number")
+    message = serializers.SerializerMethodField(help_text="Why it is not ready, or why it failed.")
+    task = serializers.IntegerField(source="job.task_id")
+    job = serializers.IntegerField(source="job_id", help_text="It has the log.")
+    created_at = serializers.DateTimeField()
+
+    def get_cluster(self, instance: Instance) -> str | None:
+        return instance.job.cluster or instance.pin or None
+
+    def get_accelerator(self, instance: Instance) -> str | None:
+        attempt = attempt_of(instance)
+        return (" ".join(_accelerators(attempt)) or None) if attempt else None
+
+    def get_message(self, instance: Instance) -> str | None:
+        return describe_wait(instance, self._waits) or None
+
+    @cached_property
+    def _waits(self) -> Waits:
+        return Waits()
+
+
+class ServiceErrorSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField(allow_null=True, help_text="Null if it got to none.")
+    message = serializers.CharField()
+    failures = serializers.IntegerField(help_text="In a row.")
+    retry_at = serializers.DateTimeField(allow_null=True)
+
+
+def errors_of(service: Service, present: list[Instance]) -> Iterator[dict[str, Any]]:
+    """The failures that still stand, and the clusters that a spread service cannot get onto."""
+    found = {}
+    for instance in present:
+        is_unplaced = instance.pin and instance.state == InstanceState.STARTING and not attempt_of(instance)
+        if is_unplaced and (message := Waits().of(instance.job)[1]):
+            found[instance.pin] = message, 0, None
+    for setback in sorted((Setback(**each) for each in service.setbacks), key=lambda each: each.at):
+        retry_at: Any = datetime.fromtimestamp(setback.retry_at, UTC)
+        found |= {cluster: (message, setback.count, retry_at) for cluster, message in setback.errors.items()}
+    for cluster, (message, failures, retry_at) in sorted(found.items()):
+        yield {"cluster": cluster or None, "message": message, "failures": failures, "retry_at": retry_at}
+
+
+class ServiceSerializer(DefinitionSerializer):
+    """It also has the job fields that it was given, with a version for each input."""
+
+    project = serializers.CharField()
+    model = serializers.CharField()
+    instances = serializers.JSONField(help_text="As asked: a number, or {min, max, target, idle}.")
+    state = serializers.ChoiceField(choices(ServiceState))
+    message = serializers.CharField(allow_null=True)
+    url = serializers.CharField(help_text="On the gateway.")
+    user = serializers.CharField(help_text="Who changed it last. Its instances are their jobs.")
+    revision = serializers.IntegerField()
+    wanted = serializers.IntegerField(help_text="Instances, just now.")
+    running = InstanceSerializer(many=True, help_text="All that have not ended.")
+    errors = ServiceErrorSerializer(many=True)  # type: ignore[assignment]
+
+    @staticmethod
+    def preload(services: QuerySet[Service]) -> QuerySet[Service]:
+        present = Prefetch("instances", with_attempts(Instance.objects.exclude(state__in=GONE)), "present")
+        return services.select_related("project", "revision", "user").prefetch_related(present)
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        asked, path = ServiceDefinition().describe(instance), (instance.project.name, instance.name)
+        found = {
+            "message": instance.message or None,
+            "url": "{}/services/{}/{}/".format(gateway_url(self.context["request"]), *map(quote, path)),
+            "user": instance.user,
+            "revision": instance.target.number,
+            "running": instance.present,
+            "errors": list(errors_of(instance, instance.present)),
+        }
+        return {"id": instance.pk} | asked | super().to_representation(vars(instance) | asked | found)

@@ -1,0 +1,1 @@
+"""What should become of a service and its instances. Pure: times are seconds on the database's clock."""

@@ -1,0 +1,133 @@
+"""All that the gateway reads from the database, and the one row that it writes."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db.models.functions import Now
+
+from accounts.access import default_project_among
+from accounts.models import Membership, Project
+from accounts.tokens import usable_tokens
+from clusters.models import Cluster
+from clusters.reach import LOOPBACK, Location, Way
+from inference import nudges
+from inference.models import Gateway, Instance, Service
+from inference.observing import checkup_of, with_attempts
+from inference.states import InstanceState, ServiceState
+from jcs_common import database
+
+
+@dataclass(frozen=True)
+class Route:
+    instance: int
+    model: str
+    location: Location
+    cluster: Cluster = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Listing:
+    id: int
+    project: str
+    name: str
+    model: str
+    created: int
+    state: str
+    message: str
+    wait_timeout: int
+    max_waiting: int
+    routes: list[Route]
+
+    @property
+    def is_closed(self) -> bool:
+        """No instance is worth waiting for."""
+        return self.state in (ServiceState.STOPPED, ServiceState.FAILED, ServiceState.DELETED)
+
+
+@dataclass(frozen=True)
+class Access:
+    projects: frozenset[str]
+    default_project: str
+
+
+@dataclass(frozen=True)
+class Directory:
+    as_of: datetime
+    services: list[Listing]
+    tokens: Mapping[str, Access]  # By digest.
+
+
+class Registry:
+    def __init__(self, name: str) -> None:
+        self._id, self._name = uuid.uuid4(), name
+        self._clusters: dict[int, Cluster] = {}
+        self._is_registered = False
+
+    def read(self) -> Directory:
+        as_of = database.now()
+        if not self._is_registered:  # Before it has a route, or a drain would not wait for it.
+            self.report(as_of, {}, {})
+        services = list(Service.objects.filter(deleted_at=None).select_related("project", "revision"))
+        routes = self._routes() if services else {}
+        return Directory(as_of, [_listing(each, routes.get(each.pk, [])) for each in services], _tokens())
+
+    def report(
+        self, as_of: datetime, held: Mapping[int, int], load: Mapping[int, float], is_urgent: bool = False
+    ) -> None:
+        report = {"routes_as_of": as_of, "held": held, "load": load, "reported_at": Now(), "missed": 0}
+        if not Gateway.objects.filter(pk=self._id).update(**report):
+            Gateway.objects.create(pk=self._id, name=self._name, **report)
+        self._is_registered = True
+        if is_urgent:
+            nudges.RECONCILE.nudge()
+
+    def sign_off(self) -> None:
+        Gateway.objects.filter(pk=self._id).delete()
+
+    def _routes(self) -> dict[int, list[Route]]:
+        routes = defaultdict(list)
+        for instance in with_attempts(Instance.objects.filter(state=InstanceState.READY)):
+            checkup = checkup_of(instance)
+            if checkup and checkup.passed_at and checkup.location and checkup.attempt.cluster:
+                location, cluster = Location(**checkup.location), self._whole(checkup.attempt.cluster)
+                if cluster.reachable_from_here or (location.way, location.host) != (Way.DIRECT, LOOPBACK):
+                    routes[instance.service_id].append(Route(instance.pk, instance.revision.model, location, cluster))
+        return routes
+
+    def _whole(self, cluster: Cluster) -> Cluster:
+        """With no field left to be loaded later, when the database may be down."""
+        if (known := self._clusters.get(cluster.pk)) is None or known.revision != cluster.revision:
+            cluster.refresh_from_db(fields=["inventory"])
+            known = self._clusters[cluster.pk] = cluster
+        return known
+
+
+def _listing(service: Service, routes: list[Route]) -> Listing:
+    return Listing(
+        service.pk,
+        service.project.name,
+        service.name,
+        service.target.model,
+        int(service.created_at.timestamp()),
+        service.state,
+        service.message,
+        service.seconds("wait_timeout"),
+        service.policy["max_waiting"],
+        routes,
+    )
+
+
+def _tokens() -> dict[str, Access]:
+    everything, of_user = frozenset(Project.objects.values_list("name", flat=True)), defaultdict(set)
+    for user, project in Membership.objects.values_list("user", "project__name"):
+        of_user[user].add(project)
+    tokens = {}
+    for digest, user, is_operator, own in usable_tokens().values_list(
+        "digest", "user", "user__is_superuser", "project__name"
+    ):
+        projects = everything if is_operator else frozenset(of_user[user])
+        tokens[digest] = Access(projects, own or default_project_among(projects))
+    return tokens

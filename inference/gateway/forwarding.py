@@ -1,0 +1,121 @@
+"""Takes one request to an instance, and its answer back. A request that may have arrived is never sent again."""
+
+import asyncio
+import errno
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from clusters.drivers.kubernetes import proxy
+from clusters.reach import Way
+from inference.gateway.errors import Dropped
+from inference.gateway.messages import Body, answer_headers, request_headers
+from inference.gateway.pools import Pool
+from inference.gateway.upstreams import Link
+
+_READ_WHOLE = 1 << 16  # An answer up to this size goes back in one write.
+_KEPT_FOR_RETRY = 1 << 20
+_NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+
+class NeverSent(Exception):
+    pass
+
+
+class _Broken(Exception):
+    """Carries an error past aiohttp, which would answer it by sending a GET or a PUT again."""
+
+
+async def forward(
+    request: web.BaseRequest, body: Body, pool: Pool, target: str, *, prefix: str = "", model: str | None = None
+) -> web.StreamResponse:
+    """If the client leaves, this is cancelled, which closes the connection to the instance."""
+    if 0 < (request.content_length or 0) <= _KEPT_FOR_RETRY:
+        await body.read()
+    headers = request_headers(request, prefix)
+    deadline = asyncio.get_running_loop().time() + pool.listing.wait_timeout
+    pool.gauge.add(1)
+    try:
+        while True:
+            if not ((upstream := pool.least_busy(model)) and (link := upstream.link)):
+                await pool.await_change(model, deadline)
+                continue
+            upstream.in_flight += 1
+            link.in_flight += 1
+            try:
+                async with await _send(link, request.method, target, headers, body) as answer:
+                    upstream.failures, upstream.problem = 0, ""
+                    return await _relay(request, answer, link)
+            except NeverSent as error:
+                upstream.shun(link, str(error))
+                if body.is_spent:
+                    raise Dropped(f"The instance could not be reached. {error}") from None
+            finally:
+                upstream.in_flight -= 1
+                link.in_flight -= 1
+    finally:
+        pool.gauge.add(-1)
+
+
+async def _send(link: Link, method: str, target: str, headers: CIMultiDict[str], body: Body) -> aiohttp.ClientResponse:
+    endpoint = link.endpoint
+    if endpoint.headers:
+        (headers := headers.copy()).update(endpoint.headers)
+    try:
+        return await link.session.request(
+            method,
+            URL(endpoint.url + target, encoded=True),
+            headers=headers,
+            data=body.chunks() if body.whole is None else body.whole or None,
+            allow_redirects=False,
+            server_hostname=endpoint.server_name,
+            middlewares=(_only_once,),
+        )
+    except (_Broken, aiohttp.ClientError, TimeoutError) as caught:
+        error = caught.__cause__ if isinstance(caught, _Broken) else caught
+    if body.refusal:
+        raise body.refusal
+    if isinstance(error, _NO_CONNECTION) or (link.way == Way.TUNNEL and _was_left_unread(error)):
+        raise NeverSent(f"No connection to it ({type(error).__name__}).")
+    raise Dropped("The instance closed the connection without an answer. It may have acted on the request.")
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: Callable[[aiohttp.ClientRequest], Awaitable[aiohttp.ClientResponse]]
+) -> aiohttp.ClientResponse:
+    try:
+        return await send(request)
+    except aiohttp.ClientError as error:
+        raise _Broken from error
+
+
+def _was_left_unread(error: BaseException | None) -> bool:
+    """ssh accepts a connection before the far end has. A Unix socket is reset only if it is closed with data unread."""
+    is_reset = isinstance(error, OSError) and error.errno in (errno.ECONNRESET, errno.EPIPE)
+    return is_reset or isinstance(error, aiohttp.ClientConnectionResetError)
+
+
+async def _relay(request: web.BaseRequest, answer: aiohttp.ClientResponse, link: Link) -> web.StreamResponse:
+    headers, size = answer_headers(answer.headers), answer.content_length
+    if size is not None and size <= _READ_WHOLE and request.method != "HEAD":
+        try:
+            content = await answer.read()
+        except aiohttp.ClientError:
+            raise Dropped("The instance closed the connection in the middle of its answer.") from None
+        if link.way == Way.POD_PROXY and answer.status in proxy.OWN_STATUSES and (failure := proxy.failure_in(content)):
+            raise (Dropped if failure.was_sent else NeverSent)(failure.message)
+        return web.Response(body=content, status=answer.status, reason=answer.reason, headers=headers)
+    response = web.StreamResponse(status=answer.status, reason=answer.reason, headers=headers)
+    try:
+        await response.prepare(request)
+        async for chunk in answer.content.iter_any():
+            await response.write(chunk)
+        await response.write_eof()
+    except (aiohttp.ClientError, ConnectionError):
+        # With no proper end, so that half an answer cannot pass for a whole one.
+        if request.transport:
+            request.transport.close()
+    return response

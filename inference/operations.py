@@ -1,0 +1,101 @@
+"""What users ask of a service. Each records the wish; the reconciler carries it out."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import transaction
+
+from accounts.access import Caller
+from inference import reconciling, revisions
+from inference.models import Instance, Service
+from inference.spec import Scaling
+from inference.states import GONE, Intent
+from jcs_common import database
+from jcs_common.definitions import lock_definitions
+from jcs_common.errors import Conflict, NotFound
+from storage import packages
+
+
+@contextmanager
+def _changing(service: Service, caller: Caller) -> Iterator[None]:
+    caller.require_member(service.project)
+    with transaction.atomic():
+        lock_definitions()
+        if not Service.objects.filter(pk=service.pk, deleted_at=None).exists():
+            raise NotFound(f"The service {service.name!r} has been deleted.")
+        service.refresh_from_db()
+        yield
+        commit(service, caller)
+
+
+def commit(service: Service, caller: Caller) -> None:
+    """Takes the first step too, so that the answer already shows the change. The caller holds the lock."""
+    service.save()
+    reconciling.reconcile_now(service.pk, caller.user.username)
+
+
+def set_policy(service: Service, policy: Mapping[str, Any]) -> None:
+    if policy["instances"] != service.policy["instances"]:
+        _forget_stopped(service)
+    service.policy = dict(policy)
+
+
+def _forget_stopped(service: Service) -> None:
+    service.instances.filter(intent=Intent.STOP).update(intent=Intent.END)
+
+
+def scale(service: Service, caller: Caller, scaling: Scaling) -> None:
+    """What the range leaves out, of `target` and `idle`, stays as it is."""
+    with _changing(service, caller):
+        changed = scaling.model_dump(mode="json", exclude_unset=True) | {"min": scaling.min, "max": scaling.most}
+        set_policy(service, service.policy | {"instances": service.policy["instances"] | changed})
+
+
+def stop(service: Service, caller: Caller) -> None:
+    with _changing(service, caller):
+        service.is_stopped = True
+
+
+def start(service: Service, caller: Caller) -> None:
+    with _changing(service, caller):
+        service.is_stopped, service.setbacks = False, []
+        service.instances.filter(intent=Intent.STOP).update(intent=Intent.RESTART)
+
+
+def restart(service: Service, caller: Caller) -> None:
+    """A rolling one: the same thing again, as a new revision."""
+    with _changing(service, caller):
+        _forget_stopped(service)
+        service.revision = revisions.add(service, *service.target.content, list(service.target.versions.all()))
+        service.is_stopped, service.setbacks = False, []
+
+
+def roll_back(service: Service, caller: Caller) -> None:
+    with _changing(service, caller):
+        target, stable = service.target, service.stable
+        earlier = service.revisions.filter(number__lt=target.number, ready_at__isnull=False).order_by("-number")
+        last = stable if stable != target else next((each for each in earlier if each.content != target.content), None)
+        if last is None:
+            raise Conflict(f"No earlier version of {service.name!r} was ever ready.", code="nothing_to_roll_back")
+        packages.keep_until_commit(last.versions.all())
+        revisions.check_model_is_free(service, last.model)
+        service.revision = last
+
+
+def delete(service: Service, caller: Caller) -> None:
+    with _changing(service, caller):
+        service.deleted_at = database.now()
+
+
+def change_instance(instance: Instance, caller: Caller, intent: Intent) -> None:
+    """`RUN` starts one that is stopped."""
+    with _changing(instance.service, caller):
+        current = Instance.objects.filter(pk=instance.pk).exclude(state__in=GONE).first()
+        if current is None or current.intent in (Intent.END, Intent.FAIL):
+            if intent == Intent.END:
+                return
+            raise Conflict(f"The instance {instance} has ended, or is about to.", code="ended")
+        if intent != Intent.RUN or current.intent == Intent.STOP:
+            current.intent = Intent.RESTART if intent == Intent.RUN else intent
+            current.save(update_fields=["intent"])

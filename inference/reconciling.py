@@ -1,0 +1,218 @@
+"""Brings what runs into line with what is wanted. Running it twice, or beside itself, does no harm."""
+
+import logging
+from dataclasses import asdict, replace
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from events.models import Event, subject_of
+from inference import nudges, revisions
+from inference.decisions import service as deciding
+from inference.decisions import setbacks
+from inference.decisions.autoscaling import Bounds
+from inference.decisions.lifecycle import Policy
+from inference.decisions.rollout import Version
+from inference.decisions.service import Decision, Replica, Situation
+from inference.decisions.setbacks import Setback, Slot
+from inference.models import Checkup, Instance, Revision, Service
+from inference.observing import World, attempt_of, checkup_of
+from inference.states import ACTIVE, GONE, InstanceState, Intent, ServiceState
+from inference.traffic import call_the_roll
+from jcs_common import database
+from jcs_common.definitions import lock_definitions
+from jcs_common.errors import Refusal
+from jcs_common.quantities import parse_duration
+from jobs.models import Job
+from jobs.services import operate
+from jobs.spec.schema import OnClusterLoss
+from jobs.states import FINAL, JobState, Phase, Reason
+from jobs.transitions import requests
+
+logger = logging.getLogger(__name__)
+
+_ENDED_KEPT = 20
+_STARTS_AT_ONCE = 20  # Placement waits meanwhile.
+
+
+def reconcile() -> None:
+    """Most ticks change nothing, so the first look takes no lock."""
+    world = World.read(Service.objects.all())
+    for service in world.services:
+        try:
+            instances = world.instances[service.pk]
+            if _is_news(service, instances, _decide(service, world)):
+                with transaction.atomic():
+                    lock_definitions()
+                    reconcile_now(service.pk)
+            for instance in instances:
+                _follow_up(instance, world)
+        except database.DATABASE_DOWN:
+            raise
+        except Exception:
+            logger.exception("Could not reconcile the service %s", service)
+    call_the_roll()
+
+
+def reconcile_now(service_id: int, actor: str = "") -> None:
+    """The caller holds `lock_definitions`."""
+    world = World.read(Service.objects.filter(pk=service_id))
+    for service in world.services:
+        _Change(service, world, actor).apply(_decide(service, world))
+
+
+def _decide(service: Service, world: World) -> Decision:
+    scaling = service.policy["instances"]
+    waits = service.policy["on_cluster_loss"] == OnClusterLoss.WAIT
+    timeouts = service.seconds("start_timeout"), service.seconds("drain_timeout")
+    replicas = [
+        Replica(
+            each.pk, Slot(each.revision_id, each.pin), world.see(each), each.job.cluster, world.traffic.in_flight(each)
+        )
+        for each in world.instances[service.pk]
+    ]
+
+    def version(revision: Revision) -> Version:
+        return Version(revision.pk, revision.template.get("clusters", []) if service.policy["spread"] else [])
+
+    situation = Situation(
+        Bounds(scaling["min"], scaling["max"], scaling["target"], parse_duration(scaling["idle"])),
+        Policy(*timeouts, settings.JCS_REPLACE_AFTER_SECONDS, waits),
+        version(service.target),
+        version(service.stable) if service.stable else None,
+        replicas,
+        world.traffic.load_of(service.pk),
+        {int(count): until for count, until in service.marks.items()},
+        [Setback(**each) for each in service.setbacks],
+        world.unusable,
+        service.is_stopped or bool(service.deleted_at),
+        settings.JCS_RETRY_DELAY_SECONDS,
+    )
+    return deciding.decide(situation, world.now.timestamp())
+
+
+def _findings(service: Service, decision: Decision) -> dict[str, Any]:
+    return {
+        "state": ServiceState.DELETED if service.deleted_at else decision.state,
+        "message": database.storable(decision.message),
+        "stable_id": decision.stable,
+        "wanted": decision.wanted,
+        "marks": {str(count): until for count, until in decision.marks.items()},
+        "setbacks": [asdict(each) for each in decision.setbacks],
+    }
+
+
+def _is_news(service: Service, instances: list[Instance], decision: Decision) -> bool:
+    return (
+        bool(decision.start or decision.relaunch or (service.deleted_at and not instances))
+        or any(decision.moves[each.pk][:2] != (each.state, each.intent) for each in instances)
+        or any(getattr(service, name) != value for name, value in _findings(service, decision).items())
+    )
+
+
+def _follow_up(instance: Instance, world: World) -> None:
+    """Outside the lock and one task at a time, which no batch of tasks can deadlock with."""
+    job, attempt, checkup = instance.job, attempt_of(instance), checkup_of(instance)
+    if instance.state == InstanceState.STOPPING and job.state not in FINAL:
+        if job.state != JobState.STOPPING or job.reason != Reason.CANCELLED:
+            requests.cancel(job.task, job.task.owner)
+        elif attempt and operate.is_unheard(attempt):
+            operate.stop_waiting_for(attempt)
+    is_due = instance.state in ACTIVE and (checkup is None or checkup.due_at <= world.now)
+    if is_due and attempt and attempt.cluster and attempt.phase == Phase.RUNNING:
+        nudges.CHECK.nudge(attempt.cluster.pk, machine=attempt.cluster.machine)
+
+
+class _Change:
+    """The one writer of the states of a service and its instances, with their events."""
+
+    def __init__(self, service: Service, world: World, actor: str) -> None:
+        self._service, self._instances = service, world.instances[service.pk]
+        self._now, self._actor = world.now, actor
+        self._events: list[Event] = []
+        self._setbacks: list[Setback] = []
+
+    def apply(self, decision: Decision) -> None:
+        service, self._setbacks = self._service, decision.setbacks
+        for instance in self._instances:
+            self._move(instance, *decision.moves[instance.pk])
+            if instance.pk in decision.relaunch:
+                self._relaunch(instance, decision)
+        for slot in decision.start[:_STARTS_AT_ONCE]:
+            self._start(slot)
+        findings = _findings(service, replace(decision, setbacks=self._setbacks))
+        Service.objects.filter(pk=service.pk).update(**findings)
+        if decision.stable != service.stable_id:
+            service.revisions.filter(pk=decision.stable or 0, ready_at=None).update(ready_at=self._now)
+        if findings["state"] != service.state:
+            self._event(service, findings["state"], service.state, findings["message"])
+        Event.objects.bulk_create(self._events)
+        if service.deleted_at and all(each.state in GONE for each in self._instances):
+            service.delete()
+        elif any(each.state in GONE for each in self._instances):
+            ended = service.instances.filter(state__in=GONE).order_by("-pk")
+            Instance.objects.filter(pk__in=ended.values("pk")[_ENDED_KEPT:]).delete()
+        if self._events:
+            nudges.RECONCILE.nudge()
+
+    def _move(self, instance: Instance, state: InstanceState, intent: Intent, failure: str = "") -> None:
+        previous = instance.state
+        if (state, intent) == (previous, instance.intent):
+            return
+        instance.state, instance.intent = state, intent
+        instance.message = database.storable(failure) or instance.message
+        if state != previous:
+            instance.state_since = self._now
+            self._instance_event(instance, previous)
+        if state in GONE or state == InstanceState.STOPPED:
+            Checkup.objects.filter(attempt__job=instance.job_id).delete()
+        instance.save(update_fields=["state", "intent", "message", "state_since", "job", "revision"])
+
+    def _start(self, slot: Slot) -> None:
+        instance = Instance(
+            pk=database.next_id(Instance), service=self._service, revision_id=slot.revision, pin=slot.pin
+        )
+        if job := self._launch(instance.pk, slot):
+            instance.job = job
+            instance.save(force_insert=True)
+            self._instance_event(instance, None)
+
+    def _relaunch(self, instance: Instance, decision: Decision) -> None:
+        slot = Slot(decision.stable or self._service.target.pk, instance.pin)
+        if job := self._launch(instance.pk, slot):
+            instance.job, instance.revision_id = job, slot.revision
+            self._move(instance, InstanceState.STARTING, Intent.RUN)
+        else:
+            self._move(instance, InstanceState.FAILED, Intent.FAIL, self._setbacks[-1].errors[slot.pin])
+
+    def _launch(self, instance_id: int, slot: Slot) -> Job | None:
+        service, now = self._service, self._now.timestamp()
+        if any(each.slot == slot and each.at == now and each.retry_at > now for each in self._setbacks):
+            return None
+        revision = next(each for each in (service.revision, service.stable) if each and each.pk == slot.revision)
+        avoid = {name for each in self._setbacks if each.revision == slot.revision for name in each.errors if name}
+        try:
+            with transaction.atomic():
+                return revisions.launch(service, revision, slot.pin, instance_id, avoid)
+        except Refusal as refusal:
+            delay = max(settings.JCS_RETRY_DELAY_SECONDS, 1)
+            self._setbacks = setbacks.add(self._setbacks, slot, slot.pin, str(refusal), now, now, delay)
+            return None
+
+    def _instance_event(self, instance: Instance, previous: str | None) -> None:
+        facts = {"instance": instance.pk, "job": instance.job_id, "cluster": instance.job.cluster or None}
+        self._event(instance, instance.state, previous, instance.message, **facts)
+
+    def _event(self, row: Service | Instance, state: str, previous: str | None, message: str, **facts: Any) -> None:
+        data = {"service": self._service.name, "state": state, "previous": previous, "message": message or None}
+        self._events.append(
+            Event(
+                type=f"{row._meta.model_name}.{state}",
+                timestamp=self._now,
+                project_id=self._service.project_id,
+                subject=subject_of(row),
+                actor=self._actor,
+                data=data | facts,
+            )
+        )

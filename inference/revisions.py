@@ -1,0 +1,67 @@
+"""What a service's instances run, and how one of them is launched."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Max, Q
+
+from accounts.access import Caller
+from inference.models import Revision, Service
+from inference.spec import MODEL_VARIABLE, POLICY_FIELDS, ServiceSpec
+from jcs_common.errors import Invalid
+from jcs_common.names import with_suffix
+from jobs.models import Job
+from jobs.services import submit
+from storage import packages
+from storage.models import Version
+
+_NOT_OF_A_JOB = {"kind", "name", "project", "model", "health", *POLICY_FIELDS}
+
+
+def adopt(service: Service, spec: ServiceSpec, caller: Caller) -> None:
+    """Make the spec the service's target. One that it already runs is not made again."""
+    template = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_NOT_OF_A_JOB)
+    checked = submit.check(caller, template, service.project.name)
+    for holder in (template, *template.get("per_cluster", {}).values()):
+        for name, reference in holder.get("inputs", {}).items():
+            holder["inputs"][name] = str(checked.versions[reference])
+    content = template, spec.model or service.name, spec.health or ""
+    known = next((each for each in (service.revision, service.stable) if each and each.content == content), None)
+    service.revision = known or add(service, *content, list(checked.versions.values()))
+
+
+def add(service: Service, template: dict[str, Any], model: str, health: str, versions: Sequence[Version]) -> Revision:
+    packages.keep_until_commit(Version.objects.filter(pk__in=[each.pk for each in versions]))
+    number = (service.revisions.aggregate(last=Max("number"))["last"] or 0) + 1
+    revision = service.revisions.create(number=number, template=template, model=model, health=health)
+    revision.versions.set(versions)
+    return revision
+
+
+def launch(service: Service, revision: Revision, pin: str, instance_id: int, avoid: Collection[str] = ()) -> Job:
+    task = revision.template | {
+        "name": with_suffix(service.name, f"-{instance_id}", settings.JCS_LIMITS.name_length),
+        "project": service.project.name,
+        "labels": {"service": service.name, "instance": str(instance_id)},
+        "env": revision.template.get("env", {}) | {MODEL_VARIABLE: revision.model},
+    }
+    if pin:
+        own = task.get("per_cluster", {}).get(pin)
+        task |= {"clusters": [pin], "per_cluster": {pin: own} if own else {}}
+    return submit.submit_listener(Caller(service.user), task, f"the service {service.name!r}", avoid)
+
+
+def services_reading(versions: Collection[Version]) -> list[str]:
+    """Even at zero instances, or stopped."""
+    reads = Q(revision__versions__in=versions) | Q(stable__versions__in=versions)
+    return [
+        f"the service {name!r}"
+        for name in Service.objects.filter(reads, deleted_at=None).values_list("name", flat=True)[:1]
+    ]
+
+
+def check_model_is_free(service: Service, model: str) -> None:
+    others = service.project.services.filter(Q(revision__model=model) | Q(stable__model=model), deleted_at=None)
+    if other := others.exclude(pk=service.pk).first():
+        raise Invalid(f"The service {other.name!r} already serves the model {model!r}.", code="in_use", attr="model")

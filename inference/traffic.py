@@ -1,0 +1,47 @@
+"""What the gateways have reported. One that has gone silent is waited for, since it may still be serving."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import F, Q
+from django.db.models.functions import Now
+
+from inference.decisions.autoscaling import Load
+from inference.models import Gateway, Instance
+
+_FRESH = timedelta(seconds=4)
+_BETWEEN_CALLS = timedelta(milliseconds=800)
+
+
+def call_the_roll() -> None:
+    """Silence is counted in calls, not in time, so an outage of the database or of the workers does not count."""
+    is_due = Q(called_at=None) | Q(called_at__lt=Now() - _BETWEEN_CALLS)
+    if Gateway.objects.filter(is_due).update(missed=F("missed") + 1, called_at=Now()):
+        Gateway.objects.filter(missed__gt=settings.JCS_GATEWAY_TIMEOUT_SECONDS).delete()
+
+
+@dataclass(frozen=True)
+class Traffic:
+    gateways: list[Gateway]
+    now: datetime
+
+    @classmethod
+    def read(cls, now: datetime) -> "Traffic":
+        return cls(list(Gateway.objects.all()), now)
+
+    def load_of(self, service_id: int) -> Load:
+        fresh = [each for each in self.gateways if self.now - each.reported_at < _FRESH]
+        # Without a recent roll call, reports may have come and gone unread.
+        is_watched = all(each.called_at and self.now - each.called_at < _FRESH for each in fresh)
+        is_complete = is_watched and len(fresh) == len(self.gateways) > 0
+        return Load(sum(each.load.get(str(service_id), 0) for each in fresh), is_complete)
+
+    def in_flight(self, instance: Instance) -> int:
+        return sum(each.held.get(str(instance.pk), 0) for each in self.gateways)
+
+    def has_let_go(self, instance: Instance) -> bool:
+        """A gateway that read its routes just before the drain was committed still lists the instance."""
+        return all(
+            each.routes_as_of > instance.state_since and str(instance.pk) not in each.held for each in self.gateways
+        )

@@ -1,0 +1,10 @@
+import ctypes
+from contextlib import suppress
+
+_M_ARENA_MAX = -8
+
+
+def share_freed_memory() -> None:
+    """glibc gives each thread a heap that keeps what it frees, so 32 threads would each hold on to a few blobs."""
+    with suppress(AttributeError):  # Other C libraries have neither the habit nor the call.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
