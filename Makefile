@@ -45,6 +45,7 @@ bench: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
 	$(BIN)/python -m benchmarks.transfers
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.gateway
 
 requirements: .venv/.dev-installed
 	$(COMPILE) --all-extras --output-file requirements-dev.txt

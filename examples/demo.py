@@ -1,4 +1,4 @@
-"""What `make demo` runs: start JCS, run the digits task through the REST API, show its result, stop."""
+"""What `make demo` runs: start JCS, run the digits task through the REST API, serve its model, stop."""
 
 import json
 import os
@@ -7,13 +7,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import requests
 
 from jcs_client import Client, JcsError
 from jcs_client.base import Object
 
 EXAMPLE = Path(__file__).parent / "digits"
+SEVEN = [" ###### ", "     ## ", "    ##  ", "  ##### ", "   ##   ", "   ##   ", "  ##    ", "  ##    "]
 
 
 def client_of(home: Path) -> Client | None:
@@ -25,14 +28,22 @@ def client_of(home: Path) -> Client | None:
     return client
 
 
+def free_ports() -> int:
+    """The first of two in a row: the gateway takes the second."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError):
+            port: int = probe.getsockname()[1]
+            socket.create_server(("127.0.0.1", port + 1)).close()
+            return port
+
+
 @contextmanager
 def running_jcs(home: Path) -> Iterator[Client]:
     if client := client_of(home):
         print(f"Using the JCS that already runs at {client.url}")
         yield client
         return
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_ports()
     server = subprocess.Popen([Path(sys.executable).with_name("jcs"), "up", "--home", home, "--port", str(port)])
     try:
         while not (client := client_of(home)):
@@ -59,6 +70,26 @@ def show_changes(client: Client, task: Object) -> Object:
     return client.task(task)
 
 
+def ask_the_service(client: Client, token: str) -> None:
+    client.apply(EXAMPLE / "service.yaml")
+    print(
+        "Applied the service digits. It has no instance until it is asked about this:", *SEVEN, sep="\n  ", flush=True
+    )
+    try:
+        with requests.Session() as session:
+            session.trust_env, session.headers["Authorization"] = False, f"Bearer {token}"
+            pixels = [float(mark == "#") for row in SEVEN for mark in row]
+            answer = session.post(f"{client.service('digits')['url']}predict", json={"pixels": pixels})
+    finally:
+        # Instances are jobs, which would outlive the demo.
+        client.stop_service("digits")
+        client.wait_service("digits", timeout=120)
+        client.start_service("digits")
+    if not answer.ok:
+        sys.exit(f"The service answered {answer.status_code}: {answer.text}")
+    print("An instance on {cluster} reads it as {digit}\n".format(**answer.json()), flush=True)
+
+
 def main(home: Path) -> None:
     with running_jcs(home) as client:
         client.apply(EXAMPLE / "clusters.yaml")
@@ -75,7 +106,8 @@ def main(home: Path) -> None:
         score = json.loads((results / "score.json").read_text())
         print(f"\nPulled {jobs['train']['output']} to {os.path.relpath(results / 'model.pickle')}")
         print(f"Accuracy: {score['accuracy']:.4f}, on {score['images']} images that it had not seen\n", flush=True)
-    print("To look at the task in the admin, run `make up`.")
+        ask_the_service(client, json.loads((home / "client.json").read_text())["token"])
+    print("To look at the task and the service in the admin, run `make up`.")
 
 
 if __name__ == "__main__":

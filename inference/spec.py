@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
 from clusters.drivers.job_script import LISTENING_VARIABLES
 from jcs_common.definitions import DefinitionSpec
@@ -53,7 +53,11 @@ def _path(text: str) -> str:
     return text
 
 
-Instances = Annotated[Scaling, BeforeValidator(_number_or_range, json_schema_input_type=int | Scaling)]
+Instances = Annotated[
+    Scaling,
+    BeforeValidator(_number_or_range),
+    WithJsonSchema({"anyOf": [{"type": "integer"}, Scaling.model_json_schema()]}),
+]
 
 
 class ScaleSpec(Schema):

@@ -30,6 +30,7 @@ class ShowsSize:
 class VersionInline(ReadOnlyInline):
     model = Version
     fields = ["link", "tree", "created_by", "created_at", "deleted_at"]
+    readonly_fields = ["link", "created_at"]
     ordering = ["-number"]
 
 

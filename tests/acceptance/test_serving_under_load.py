@@ -96,6 +96,7 @@ def test_only_the_requests_that_a_killed_instance_held_fail(serve, steering):
         with SteadyLoad(served) as load:  # It now looks the least busy, and JCS has yet to hear of its end.
             load.await_more()
             steering.set("go")
+            eventually(lambda: doomed not in [each["job"] for each in served.show()["running"]])
             served.ready(2)
 
     assert sorted(call.result().status_code for call in calls) == [200] * 3 + [502] * 3

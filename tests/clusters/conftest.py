@@ -1,6 +1,9 @@
+import itertools
 from contextlib import ExitStack
 
 import pytest
+
+_numbers = itertools.count()
 
 
 @pytest.fixture
@@ -8,3 +11,26 @@ def start():
     """Starts a lab for one test."""
     with ExitStack() as labs:
         yield labs.enter_context
+
+
+@pytest.fixture
+def add(system, tmp_path):
+    """Adds a cluster for one test, and returns its name."""
+    names = []
+
+    def add(driver, **fields):
+        names.append(f"{driver}-{next(_numbers)}")
+        workdir = {} if driver == "kubernetes" else {"workdir": str(tmp_path / names[-1])}
+        system.client.apply({"kind": "Cluster", "name": names[-1], "driver": driver, **workdir, **fields})
+        assert (cluster := system.client.cluster(names[-1]))["health"] == "healthy", cluster["message"]
+        return names[-1]
+
+    yield add
+    for name in {cluster["name"] for cluster in system.client.clusters()}.intersection(names):
+        system.client.update_cluster(name, status="offline")
+
+
+@pytest.fixture
+def hpc(add, slurm, login_node):
+    yield add("slurm", ssh=login_node.definition, allow_options=["partition"], max_time_limit="1h")
+    slurm.cancel_all()

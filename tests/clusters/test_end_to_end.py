@@ -1,6 +1,5 @@
 """A real `jcs up` over real clusters."""
 
-import itertools
 import json
 import re
 
@@ -15,36 +14,12 @@ from tests.support.system import System
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
-_numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
     with System(tmp_path_factory.mktemp("system"), JCS_CLUSTER_LOSS_AFTER="2s", JCS_RETRY_DELAY="0s") as running:
         yield running
-
-
-@pytest.fixture
-def add(system, tmp_path):
-    """Adds a cluster for one test, and returns its name."""
-    names = []
-
-    def add(driver, **fields):
-        names.append(f"{driver}-{next(_numbers)}")
-        workdir = {} if driver == "kubernetes" else {"workdir": str(tmp_path / names[-1])}
-        system.client.apply({"kind": "Cluster", "name": names[-1], "driver": driver, **workdir, **fields})
-        assert (cluster := system.client.cluster(names[-1]))["health"] == "healthy", cluster["message"]
-        return names[-1]
-
-    yield add
-    for name in {cluster["name"] for cluster in system.client.clusters()}.intersection(names):
-        system.client.update_cluster(name, status="offline")
-
-
-@pytest.fixture
-def hpc(add, slurm, login_node):
-    yield add("slurm", ssh=login_node.definition, allow_options=["partition"], max_time_limit="1h")
-    slurm.cancel_all()
 
 
 def finish(system, task):

@@ -10,6 +10,8 @@ from django.test import Client
 from accounts.tokens import issue_token
 from clusters import health
 from clusters.models import Cluster, Health
+from inference import checking, reconciling
+from inference.models import Checkup
 from jobs.models import Attempt
 from jobs.states import FINAL, Phase
 from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync
@@ -133,3 +135,21 @@ class Scheduler:
     def finish_task(self, task):
         """Its jobs by name, once all have ended."""
         return {job["name"]: self.finish(job) for job in task["jobs"]}
+
+
+class ServiceScheduler(Scheduler):
+    def tick(self):
+        reconciling.reconcile()
+        super().tick()
+        Checkup.objects.update(due_at=Now())
+        for each in Cluster.objects.all():
+            checking.check(each)
+
+    def settle(self, *states, name="chat"):
+        """The service, once its instances are in just these states."""
+
+        def arrived():
+            service = self.api.get(f"services/{name}/")
+            return sorted(each["state"] for each in service["running"]) == sorted(states) and service
+
+        return self.until(arrived, lambda: self.api.get(f"services/{name}/"))

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,11 +14,14 @@ KUBERNETES_BIN = CACHE / "kubernetes/bin"
 APPTAINER_BIN = CACHE / "apptainer-launcher"
 SEAWEEDFS_BIN = CACHE / "seaweedfs/bin"
 OLDEST_PYTHON_BIN = CACHE / "python3.8/bin"  # That a cluster may have, for direct transfers.
+LLAMA_BIN = CACHE / "llama/bin"
+CHAT_MODEL = CACHE / "chat-model"
 RAY_BIN = CACHE / "ray/bin"
 
 DEBIAN_PACKAGES = {
     "every lab": ["iproute2", "mount", "openssl", "socat", "util-linux"],
     "slurm": ["mariadb-client-core", "mariadb-server-core", "munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd"],
+    "benchmarks": ["nginx-light", "wrk"],
     "sshd": ["fish", "openssh-client", "openssh-server", "tcsh"],
     "containers": ["busybox-static", "containerd", "containernetworking-plugins", "podman", "python3", "runc"],
 }
@@ -113,6 +117,22 @@ def install_ray():
     cached("ray", [RAY_PACKAGE, sys.base_prefix], build)
 
 
+def install_chat_model():
+    script = Path(__file__).with_name("make_model.py")
+
+    def build(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            subprocess.run([sys.executable, "-m", "venv", scratch], check=True)
+            subprocess.run(
+                [f"{scratch}/bin/pip", "install", "-q", "gguf", "huggingface_hub", "safetensors"], check=True
+            )
+            env = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+            subprocess.run([f"{scratch}/bin/python", "-P", script, f"{scratch}/model.gguf"], env=env, check=True)
+            shutil.move(f"{scratch}/model.gguf", folder)
+
+    cached(CHAT_MODEL.name, script.read_text(), build)
+
+
 if __name__ == "__main__":
     install_debian([package for group in DEBIAN_PACKAGES.values() for package in group])
     install_conda("kubernetes", KUBERNETES_PACKAGES)
@@ -120,3 +140,5 @@ if __name__ == "__main__":
     install_conda("python3.8", ["python=3.8"])
     install_apptainer()
     install_ray()
+    install_conda("llama", ["llama.cpp[build=cpu*]"])
+    install_chat_model()

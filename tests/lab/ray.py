@@ -36,6 +36,10 @@ class Ray(Lab):
         shutil.rmtree(self.folder / "ray")
         self._start_head()
 
+    def publish(self, port):
+        """Makes a job's port reachable at the node's address, which is loopback."""
+        self._namespaces.publish(port, port)
+
     def _start_head(self):
         # Stay local: no name server is asked.
         resolver = self.write("resolv.conf", "nameserver 127.0.0.1\n")

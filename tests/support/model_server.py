@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -103,8 +104,8 @@ class Server(ThreadingHTTPServer):
         self.socket.bind(self.server_address)  # Its own would look the address up.
 
     def service_actions(self):
-        if not STEER.exists():  # The test is over.
-            os._exit(0)
+        if not STEER.exists() or (STEER / f"die.{JOB}").exists():  # Without the folder, the test is over.
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 while (STEER / "loading").exists():

@@ -1,13 +1,16 @@
 import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Group, Permission, User
+from django.db.models.functions import Now
 from django.urls import reverse
 
+from inference.models import Gateway
 from jobs.models import Attempt, Job
+from tests.integration.harness import ServiceScheduler
 from tests.integration.web.helpers import add_catalogue, nothing_changes, own_models, push, text_of
 
 MARKUP = "<marquee>"
-DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Store"}
+DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Service", "Store"}
 
 
 def url(model, page, *args):
@@ -15,7 +18,7 @@ def url(model, page, *args):
 
 
 @pytest.fixture
-def _populated(api, scheduler, tmp_path):
+def _populated(api, scheduler, steering, tmp_path):
     """A row of every model, with markup wherever users write."""
     api.apply(
         {"kind": "Project", "name": MARKUP, "description": MARKUP, "members": {"admin": "admin"}},
@@ -33,6 +36,9 @@ def _populated(api, scheduler, tmp_path):
         labels={MARKUP: MARKUP},
         jobs=[first | {"clusters": MARKUP}, {"command": "false", "after": MARKUP, "sweep": {"a": [MARKUP]}}],
     )
+    api.apply(steering.definition(MARKUP, model=MARKUP))
+    ServiceScheduler(api).settle("ready", name=MARKUP)
+    Gateway.objects.create(name=MARKUP, routes_as_of=Now())
     api.apply({"kind": "Queue", "name": MARKUP, "status": "paused"})
     api.start("true", queue=MARKUP)
     scheduler.tick()

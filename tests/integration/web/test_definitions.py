@@ -94,8 +94,7 @@ def test_one_refused_definition_stores_none(api, tmp_path):
 
 
 def test_definitions_that_are_not_built_are_refused(api):
-    bodies = [{"kind": kind, "name": "new"} for kind in ("Service", "Webhook")]
-    check_refusals(api, "apply/", [(body, "not_supported", "kind", "not supported") for body in bodies])
+    check_refusals(api, "apply/", [({"kind": "Webhook", "name": "new"}, "not_supported", "kind", "not supported")])
 
 
 def test_a_refusal_gives_the_line_in_the_whole_file(api, site):

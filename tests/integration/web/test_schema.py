@@ -41,10 +41,15 @@ def test_real_requests_and_answers_match_the_schema(api, scheduler):
     token = api.get("tokens/")["results"][0]
     keys = {"tasks": task["id"], "jobs": task["jobs"][1]["id"], "tokens": token["id"]}
     keys |= {"packages": "data", "clusters": "local"}
+    service = {"name": "default", "command": "serve", "instances": 1}
+    check(service, schema["paths"]["/api/v1/services/"]["post"]["requestBody"])
+    instance = api.post("services/", service, status=201)["running"][0]
     for template, methods in schema["paths"].items():
         if "get" in methods and "application/json" in methods["get"]["responses"]["200"]["content"]:
             key = keys.get(template.split("/")[3], "default")
-            path = template.removeprefix("/api/v1/").format(id=key, name=key, number=1)
+            path = template.removeprefix("/api/v1/").format(
+                id=instance["id"] if "/instances/" in template else key, name=key, number=1
+            )
             check(api.get(path), methods["get"]["responses"]["200"])
 
 

@@ -1,0 +1,156 @@
+"""Instances on real clusters, reached by each way."""
+
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+import psutil
+import pytest
+import yaml
+
+from clusters.reach import port_in
+from tests.contract.sites.kubernetes import documented
+from tests.contract.sites.ray import options_of
+from tests.lab.install import CHAT_MODEL, LLAMA_BIN
+from tests.lab.rootfs import PYTHON
+from tests.lab.sshd import Sshd
+from tests.support.services import SteadyLoad
+from tests.support.system import System
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.clusters
+EXAMPLE = Path(__file__).parents[2] / "examples/llm/service.yaml"
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory):
+    with System(tmp_path_factory.mktemp("services"), JCS_REPLACE_AFTER="3s") as running:
+        yield running
+
+
+def end(served):
+    """While its cluster is still there."""
+    served.client.stop_service(served.name)
+    eventually(lambda: not served.states(), explain=served.show)
+
+
+def test_the_openai_client_streams_from_llama_cpp_on_slurm_over_ssh(system, hpc):
+    client = system.client
+    client.update_cluster(hpc, setup=f"PATH={shlex.quote(str(LLAMA_BIN))}:$PATH")
+    client.push(CHAT_MODEL, "smollm")
+    client.apply(yaml.safe_load(EXAMPLE.read_text()) | {"clusters": [hpc]})
+    http = openai.DefaultHttpxClient(trust_env=False)
+    chat = openai.OpenAI(
+        base_url=f"{system.gateway}/v1", api_key=client.create_token("chat")["token"], http_client=http, max_retries=0
+    ).chat
+    assert client.service("chat")["running"] == []
+
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    stream = chat.completions.create(model="smollm", messages=question, stream=True, temperature=0, max_tokens=20)
+    pieces = [text for chunk in stream if chunk.choices and (text := chunk.choices[0].delta.content)]
+
+    assert len(pieces) > 3
+    assert "Paris" in "".join(pieces)
+    (instance,) = client.service("chat")["running"]
+    assert (instance["cluster"], instance["state"], instance["model"]) == (hpc, "ready", "smollm")
+    assert tunnels_of(system)
+    client.delete_service("chat")
+    system.reach({"id": instance["job"]}, "cancelled")
+
+
+def tunnels_of(system):
+    return list(system.home.rglob("*.tunnel"))
+
+
+def check_a_kill_under_load(served):
+    """Only what the killed instance held may fail: here, one request."""
+    served.ready(2, timeout=120)
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(served.call, "held", "POST")
+        (doomed,) = eventually(lambda: served.steering.noted("held"))
+        served.steering.set(f"die.{doomed}")
+        assert call.result().status_code == 502
+    with SteadyLoad(served) as load:
+        load.await_more()
+        eventually(lambda: doomed not in [each["job"] for each in served.show()["running"]], explain=served.show)
+        served.ready(2, timeout=120)
+    assert load.failures == []
+
+
+@pytest.mark.parametrize("volume", [{}, {"volume": None}], ids=["volume", "no volume"])
+def test_a_service_answers_from_real_pods(serve, add, new_kubernetes_cluster, steering, volume):
+    cloud = add(**new_kubernetes_cluster(default_image=PYTHON, **volume))
+    served = serve(python="python3", clusters=cloud, instances=2, resources={"cpu": "100m", "gpu": 1}, health=None)
+
+    seen = served.call("a%20b?x=1", "POST", data=b"abc").json()
+
+    assert (seen["jcs_cluster"], seen["path"], seen["size"]) == (cloud, "/a%20b?x=1", 3)
+    assert "authorization" not in seen["headers"]
+    assert served.call("x?status=503").json()["path"] == "/x?status=503"
+    assert served.ready(2, timeout=120)[0]["accelerator"].endswith(":1")
+    if not volume:
+        check_a_kill_under_load(served)
+        lines = served.call("stream", stream=True).iter_lines()
+        assert next(lines) == b"first"
+        steering.set("go")
+        assert list(lines) == [b"last"]
+    end(served)
+
+
+def test_a_role_without_the_pod_proxy_is_named(serve, add, new_kubernetes_cluster):
+    role = "\n".join(line for line in documented("Role").splitlines() if "pods/proxy" not in line)
+    served = serve(python="python3", clusters=add(**new_kubernetes_cluster(role, default_image=PYTHON, volume=None)))
+
+    eventually(lambda: "may not use pods/proxy" in str(served.show()["running"]), explain=served.show)
+    end(served)
+
+
+@pytest.mark.parametrize("is_direct", [False, True], ids=["tunnel", "direct"])
+def test_a_killed_instance_on_an_ssh_host_fails_only_what_it_held(serve, system, add, start, is_direct):
+    far = add("ssh", ssh=start(Sshd()).definition, direct_instances=is_direct)
+    served = serve(clusters=far, instances=2, health=None)
+
+    check_a_kill_under_load(served)
+
+    assert bool(tunnels_of(system)) != is_direct
+    end(served)
+    eventually(lambda: not tunnels_of(system))
+
+
+def test_a_host_that_forbids_tunnels_is_named(serve, add, start):
+    served = serve(clusters=add("ssh", ssh=start(Sshd(extra_config="AllowTcpForwarding no")).definition))
+
+    eventually(lambda: "AllowTcpForwarding" in str(served.show()["running"]), explain=served.show)
+    end(served)
+
+
+def test_a_lost_clusters_instance_is_replaced_elsewhere_and_stopped_on_its_return(serve, system, add, start):
+    host = start(Sshd())
+    far = add("ssh", ssh=host.definition)
+    system.client.apply({"kind": "Queue", "name": "one", "quota": {"cpu": "100m"}})
+    system.client.update_cluster("local", status="draining")
+    served = serve(queue="one", clusters=[far, "local"])
+    served.ready()
+    server = psutil.Process(served.call().json()["pid"])
+    system.client.update_cluster("local", status="online")
+
+    host.stop()
+
+    assert eventually(lambda: (answer := served.call()).ok and answer).json()["jcs_cluster"] == "local"
+    assert server.is_running()
+    host.start()
+    eventually(lambda: not server.is_running())
+    end(served)
+
+
+@pytest.mark.parametrize("workdir", [{}, {"workdir": None}], ids=["workdir", "no workdir"])
+def test_a_service_answers_from_ray(serve, add, ray, workdir):
+    name = add("ray", options=options_of(ray), **workdir)
+    served = serve(python="python3", clusters=name)
+    job = {"id": served.show()["running"][0]["job"]}
+
+    ray.publish(eventually(lambda: port_in(served.client.logs(job).encode()), timeout=120))
+
+    assert served.call().json()["jcs_cluster"] == name
+    end(served)
