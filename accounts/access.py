@@ -44,7 +44,9 @@ class Caller:
             return self.default_project.name
         return default_project_among(list(self.projects().values_list("name", flat=True)[:2]))
 
+    def is_member(self, project: Project) -> bool:
+        return self.user.is_superuser or project.memberships.exclude(role=Role.VIEWER).filter(user=self.user).exists()
+
     def require_member(self, project: Project) -> None:
-        members = project.memberships.exclude(role=Role.VIEWER)
-        if not (self.user.is_superuser or members.filter(user=self.user).exists()):
+        if not self.is_member(project):
             raise Forbidden(f"{self.user} may only view the project {project.name!r}.")

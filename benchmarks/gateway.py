@@ -79,7 +79,8 @@ async def hold_streams(system: System, url: str, token: str) -> str:
         rate, _ = await asyncio.to_thread(wrk, url, token, CONNECTIONS)
         assert time.monotonic() - began < STREAM_SECONDS, "They were not all open at once."
         whole = [await each.read() for each in answers].count(b"last\n")
-    return f"{whole:,} of {STREAMS:,} ended whole; opened in {opened:.1f} s; {grown / 1e6:.0f} MB; {rate:,.0f} requests/s beside them"
+    cost = f"opened in {opened:.1f} s; {grown / 1e6:.0f} MB; {rate:,.0f} requests/s beside them"
+    return f"{whole:,} of {STREAMS:,} ended whole; {cost}"
 
 
 def main() -> None:

@@ -1,13 +1,12 @@
 """How to reach a job that listens on a port."""
 
-import os
 import re
 import ssl
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
+
+from clusters.shells.tunnel import Tunnel
 
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
 # The wrapper's first words. The log is the one thing that every driver can read.
@@ -44,17 +43,8 @@ class Endpoint:
     """What an HTTP client in this process needs. A path is appended to `url`."""
 
     url: str
-    socket: "LocalSocket | None" = None
+    tunnel: Tunnel | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     tls: ssl.SSLContext | None = None
     server_name: str | None = None
     proxy: str | None = None
-
-
-class LocalSocket:
-    """A Unix socket's path must be short, so this one goes by a descriptor of its folder."""
-
-    def __init__(self, path: Path) -> None:
-        folder = os.open(path.parent, os.O_PATH)
-        weakref.finalize(self, os.close, folder)
-        self.path = f"/proc/self/fd/{folder}/{path.name}"

@@ -1,19 +1,16 @@
-"""Health checks. They go the way that the gateway will, so an instance that passes can be reached."""
+"""The health checks of one cluster's instances, and their record."""
 
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from datetime import timedelta
 
-import httpx2
 from django.db.models.functions import Now
 
 from clusters import health
 from clusters.drivers.base import Driver
-from clusters.drivers.kubernetes import proxy
 from clusters.errors import Unavailable
 from clusters.models import Cluster, ClusterStatus, Health
-from clusters.reach import Endpoint, Location, Way, port_in
+from clusters.reach import Location, port_in
 from inference import nudges
 from inference.models import Checkup, Instance
 from inference.states import ACTIVE
@@ -24,11 +21,10 @@ from jobs.states import Phase
 
 _TIMEOUT = 5
 _AT_ONCE = 32
-_WHILE_WELL, _WHILE_NOT = timedelta(seconds=5), timedelta(milliseconds=500)
+_ONCE_READY, _WHILE_STARTING = timedelta(seconds=5), timedelta(milliseconds=500)
 _CLAIMED_FOR = timedelta(seconds=30)
-_LONGEST_GAP = 2 * _TIMEOUT  # Any more between two checks was our own downtime.
+_LONGEST_GAP = 3 * _TIMEOUT  # Any more between two checks was our own downtime.
 _FOUND = ("location", "passed_at", "failures", "failing_for", "message", "checked_at", "due_at")
-_TUNNEL_HINT = "Nothing listens on its port, or the SSH server forbids tunnels (AllowTcpForwarding)."
 
 
 def check(cluster: Cluster) -> None:
@@ -53,6 +49,8 @@ def check(cluster: Cluster) -> None:
 
 def _examine(cluster: Cluster, checkup: Checkup, path: str) -> str:
     """What is wrong, if anything."""
+    from inference.probing import probe  # Its HTTP client would cost every worker 10 MB.
+
     if cluster.status == ClusterStatus.OFFLINE:
         return f"{cluster} is offline."
     driver = cluster.connect()
@@ -61,52 +59,13 @@ def _examine(cluster: Cluster, checkup: Checkup, path: str) -> str:
             return f"{cluster} is unreachable."
         checkup.location = asdict(_locate(driver, checkup.attempt))
     location = Location(**checkup.location)
-    endpoint = driver.open_way(location)
-    return _request(location, endpoint, path) if path or location.way == Way.POD_PROXY else _connect(location, endpoint)
+    return probe(location, driver.open_way(location), path, _TIMEOUT)
 
 
 def _locate(driver: Driver, attempt: Attempt) -> Location:
     if not (port := port_in(driver.read_logs(attempt.ref, 0, 4096).data)):
         raise Unavailable("Its command has not started yet.")
     return driver.locate(attempt.ref, port)
-
-
-def _connect(location: Location, endpoint: Endpoint) -> str:
-    try:
-        if endpoint.socket is None:
-            socket.create_connection((location.host, location.port), _TIMEOUT).close()
-            return ""
-        with socket.socket(socket.AF_UNIX) as tunnel:
-            tunnel.settimeout(_TIMEOUT)
-            tunnel.connect(endpoint.socket.path)
-            # ssh accepts before it has asked the far end, so only an answer shows that something listens.
-            tunnel.sendall(b"OPTIONS / HTTP/1.0\r\n\r\n")
-            return "" if tunnel.recv(1) else _TUNNEL_HINT
-    except OSError as error:
-        return _TUNNEL_HINT if endpoint.socket else f"No connection to {location.authority}: {error.strerror or error}."
-
-
-def _request(location: Location, endpoint: Endpoint, path: str) -> str:
-    """Without a path, any answer of the instance's own will do."""
-    uds = endpoint.socket.path if endpoint.socket else None
-    transport = httpx2.HTTPTransport(verify=endpoint.tls or False, uds=uds, proxy=endpoint.proxy, trust_env=False)
-    extensions = {"sni_hostname": endpoint.server_name} if endpoint.server_name else {}
-    try:
-        with (
-            httpx2.Client(transport=transport, timeout=_TIMEOUT, trust_env=False, headers=endpoint.headers) as client,
-            client.stream("GET", endpoint.url + (path or "/"), extensions=extensions) as answer,
-        ):
-            status = answer.status_code
-            may_be_proxys = location.way == Way.POD_PROXY and status in proxy.OWN_STATUSES
-            failure = proxy.failure_in(next(answer.iter_raw(), b"")) if may_be_proxys else None
-    except httpx2.TimeoutException:
-        return f"{path or 'It'} gave no answer within {_TIMEOUT} s."
-    except httpx2.HTTPError as error:
-        why = error if isinstance(error, httpx2.NetworkError) else type(error).__name__
-        return _TUNNEL_HINT if uds else f"No answer from {location.authority}: {why}."
-    if failure:
-        return failure.message
-    return f"{path} answers {status}." if path and not 200 <= status < 300 else ""
 
 
 def _record(checkup: Checkup, problem: str) -> None:
@@ -117,7 +76,7 @@ def _record(checkup: Checkup, problem: str) -> None:
     else:
         checkup.failures, checkup.failing_for, checkup.passed_at = 0, 0, checkup.passed_at or now
     checkup.message, checkup.checked_at = database.storable(problem), now
-    checkup.due_at = now + (_WHILE_NOT if problem else _WHILE_WELL)
+    checkup.due_at = now + (_ONCE_READY if checkup.passed_at else _WHILE_STARTING)
     fields = {name: getattr(checkup, name) for name in _FOUND}
     Checkup.objects.filter(pk=checkup.pk).update(**fields)  # It is gone if its instance has ended meanwhile.
     if not (problem or was_well):

@@ -37,7 +37,7 @@ class ServiceDefinition(Definition[Service, ServiceSpec]):
         revisions.adopt(row, spec, self.caller)
         revisions.check_model_is_free(row, row.target.model)
         operations.set_policy(row, policy)
-        if self.describe(row) != before:
+        if self.describe(row) != before or not Caller(row.user).is_member(row.project):
             row.user = self.caller.user
             operations.commit(row, self.caller)
 

@@ -31,6 +31,8 @@ def _changing(service: Service, caller: Caller) -> Iterator[None]:
 
 def commit(service: Service, caller: Caller) -> None:
     """Takes the first step too, so that the answer already shows the change. The caller holds the lock."""
+    if not Caller(service.user).is_member(service.project):
+        service.user = caller.user
     service.save()
     reconciling.reconcile_now(service.pk, caller.user.username)
 
@@ -38,6 +40,8 @@ def commit(service: Service, caller: Caller) -> None:
 def set_policy(service: Service, policy: Mapping[str, Any]) -> None:
     if policy["instances"] != service.policy["instances"]:
         _forget_stopped(service)
+        # A fixed number leaves no mark, and a range must not take that for idleness.
+        service.marks |= {str(service.wanted): database.now().timestamp()} if service.wanted else {}
     service.policy = dict(policy)
 
 

@@ -24,7 +24,6 @@ from jcs_common import database
 from jcs_common.definitions import lock_definitions
 from jcs_common.errors import Refusal
 from jcs_common.quantities import parse_duration
-from jobs.models import Job
 from jobs.services import operate
 from jobs.spec.schema import OnClusterLoss
 from jobs.states import FINAL, JobState, Phase, Reason
@@ -132,6 +131,7 @@ class _Change:
         self._now, self._actor = world.now, actor
         self._events: list[Event] = []
         self._setbacks: list[Setback] = []
+        self._refused: set[Slot] = set()
 
     def apply(self, decision: Decision) -> None:
         service, self._setbacks = self._service, decision.setbacks
@@ -170,35 +170,35 @@ class _Change:
         instance.save(update_fields=["state", "intent", "message", "state_since", "job", "revision"])
 
     def _start(self, slot: Slot) -> None:
-        instance = Instance(
-            pk=database.next_id(Instance), service=self._service, revision_id=slot.revision, pin=slot.pin
-        )
-        if job := self._launch(instance.pk, slot):
-            instance.job = job
+        instance = Instance(pk=database.next_id(Instance), service=self._service, pin=slot.pin)
+        if self._launch(instance, slot):
             instance.save(force_insert=True)
             self._instance_event(instance, None)
 
     def _relaunch(self, instance: Instance, decision: Decision) -> None:
-        slot = Slot(decision.stable or self._service.target.pk, instance.pin)
-        if job := self._launch(instance.pk, slot):
-            instance.job, instance.revision_id = job, slot.revision
+        if self._launch(instance, Slot(decision.stable or self._service.target.pk, instance.pin)):
             self._move(instance, InstanceState.STARTING, Intent.RUN)
-        else:
-            self._move(instance, InstanceState.FAILED, Intent.FAIL, self._setbacks[-1].errors[slot.pin])
+        else:  # The service takes its place back, and fills it when it can.
+            self._move(instance, InstanceState.ENDED, Intent.END)
 
-    def _launch(self, instance_id: int, slot: Slot) -> Job | None:
+    def _launch(self, instance: Instance, slot: Slot) -> bool:
+        """Give it a job. A refusal becomes a setback."""
         service, now = self._service, self._now.timestamp()
-        if any(each.slot == slot and each.at == now and each.retry_at > now for each in self._setbacks):
-            return None
+        if slot in self._refused:
+            return False
         revision = next(each for each in (service.revision, service.stable) if each and each.pk == slot.revision)
         avoid = {name for each in self._setbacks if each.revision == slot.revision for name in each.errors if name}
         try:
             with transaction.atomic():
-                return revisions.launch(service, revision, slot.pin, instance_id, avoid)
+                instance.job, instance.revision = (
+                    revisions.launch(service, revision, slot.pin, instance.pk, avoid),
+                    revision,
+                )
         except Refusal as refusal:
             delay = max(settings.JCS_RETRY_DELAY_SECONDS, 1)
             self._setbacks = setbacks.add(self._setbacks, slot, slot.pin, str(refusal), now, now, delay)
-            return None
+            self._refused.add(slot)
+        return slot not in self._refused
 
     def _instance_event(self, instance: Instance, previous: str | None) -> None:
         facts = {"instance": instance.pk, "job": instance.job_id, "cluster": instance.job.cluster or None}

@@ -9,7 +9,7 @@ from django.db.models import Max, Q
 from accounts.access import Caller
 from inference.models import Revision, Service
 from inference.spec import MODEL_VARIABLE, POLICY_FIELDS, ServiceSpec
-from jcs_common.errors import Invalid
+from jcs_common.errors import Forbidden, Invalid
 from jcs_common.names import with_suffix
 from jobs.models import Job
 from jobs.services import submit
@@ -40,6 +40,8 @@ def add(service: Service, template: dict[str, Any], model: str, health: str, ver
 
 
 def launch(service: Service, revision: Revision, pin: str, instance_id: int, avoid: Collection[str] = ()) -> Job:
+    if not Caller(service.user).is_member(service.project):
+        raise Forbidden(f"Its instances run as {service.user}, who has left the project. Start it to take it over.")
     task = revision.template | {
         "name": with_suffix(service.name, f"-{instance_id}", settings.JCS_LIMITS.name_length),
         "project": service.project.name,

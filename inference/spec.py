@@ -1,6 +1,7 @@
 """A service, as users write it."""
 
 from typing import Annotated, Any, Self
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
@@ -48,7 +49,11 @@ def _number_or_range(value: Any, info: ValidationInfo) -> Any:
 
 
 def _path(text: str) -> str:
-    if not (text.startswith("/") and text.isascii() and text.isprintable()) or set(text) & set(" #") or ".." in text:
+    if (
+        not (text.startswith("/") and text.isascii() and text.isprintable())
+        or set(text) & set(" #")
+        or ".." in unquote(text)
+    ):
         raise ValueError("This is a path, like /health.")
     return text
 

@@ -49,7 +49,8 @@ class ServiceCalls(Connection):
             if current != shown:
                 yield (shown := current)
             is_moving = any(each["state"] not in ("ready", "stopped") for each in current["running"])
-            is_failing = current["state"] != "ready" and any(e["failures"] >= _CRASH_LOOP for e in current["errors"])
+            failures = max((each["failures"] for each in current["errors"] if each["is_current"]), default=0)
+            is_failing = current["state"] != "ready" and failures >= _CRASH_LOOP
             if is_failing or not (is_moving or current["state"] in _UNDER_WAY):
                 return
             pace.rest(f"The service {current['name']} is {current['state']}. {current['message'] or ''}".strip())

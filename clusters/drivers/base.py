@@ -243,13 +243,8 @@ class Driver(ABC):
 
     def open_way(self, location: Location) -> Endpoint:
         """Repeatable. Call it again once the endpoint has failed, or is a minute old."""
-        socket = self.gate_to(location).tunnel(location.authority) if location.way == Way.TUNNEL else None
-        return Endpoint(f"http://{location.authority}", socket)
-
-    def close_way(self, location: Location) -> None:
-        """Connections that are open go on. Never raises."""
-        if location.way == Way.TUNNEL and self.config.ssh:
-            self.gate_to(location).close_tunnel(location.authority)
+        tunnel = self.gate_to(location).tunnel(location.host, location.port) if location.way == Way.TUNNEL else None
+        return Endpoint(f"http://{location.authority}", tunnel)
 
     def gate_to(self, location: Location) -> Shell:
         return self.shell

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 
 from clusters.errors import Busy, ClusterError, Unavailable
-from clusters.reach import LocalSocket
 from clusters.shells.framing import Call, Channel
+from clusters.shells.tunnel import Tunnel
 from jcs_common.archives import Readable, chunks_of
 
 CALL_TIMEOUT = 30
@@ -77,12 +77,9 @@ class Shell(ABC):
                 raise refusal
             time.sleep(_BUSY_PAUSE)
 
-    def tunnel(self, authority: str) -> LocalSocket:
-        """A socket here that leads to HOST:PORT as seen from there."""
+    def tunnel(self, host: str, port: int) -> Tunnel:
+        """To an address as seen from there."""
         raise Unavailable("This cluster is no longer reached over SSH.")
-
-    def close_tunnel(self, authority: str) -> None:  # noqa: B027
-        """Never raises."""
 
     def interrupt(self) -> None:
         """From any thread: make this object's calls fail, those in flight and all later ones."""

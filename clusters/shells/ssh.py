@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from clusters.errors import Busy, ClusterError, Unavailable
-from clusters.reach import LocalSocket
 from clusters.shells.base import Shell
 from clusters.shells.framing import START_TIMEOUT, Channel
 from clusters.shells.local import inherited
 from clusters.shells.process import ProcessChannel
 from clusters.shells.ssh_spec import Address, Login, SshSpec
+from clusters.shells.tunnel import Tunnel
 from jcs_common.home import write_private
 
 _TRANSFER_TIMEOUT = 300  # A call that may take longer is a transfer.
@@ -37,7 +37,6 @@ ClearAllForwardings yes
 PermitLocalCommand no
 RemoteCommand none
 ControlPath none
-StreamLocalBindUnlink yes
 LogLevel ERROR
 """
 _INCLUDES = "Include ~/.ssh/config\nInclude /etc/ssh/ssh_config\n"
@@ -60,33 +59,10 @@ class SshShell(Shell):
             with ProcessChannel([*command, "jcs", f"sh -c '{program}'"], inherited(), str(self._folder)) as channel:
                 yield channel
 
-    def tunnel(self, authority: str) -> LocalSocket:
+    def tunnel(self, host: str, port: int) -> Tunnel:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._connect(f"{self._name('tunnels')}.sock")
-        if problem := self._change_tunnel("forward", authority):
-            raise Unavailable(f"No tunnel through {self._address}: {problem}")
-        return LocalSocket(self._folder / self._tunnel_name(authority))
-
-    def close_tunnel(self, authority: str) -> None:
-        if (file := self._folder / self._tunnel_name(authority)).exists():
-            # First, or it could remove the socket of a tunnel that another process has just opened again.
-            file.unlink(missing_ok=True)
-            self._change_tunnel("cancel", authority)
-
-    def _change_tunnel(self, order: str, authority: str) -> str:
-        """Returns what went wrong."""
-        command = ["ssh", "-F", "none", "-S", f"{self._name('tunnels')}.sock", "-O", order]
-        command += ["-L", f"./{self._tunnel_name(authority)}:{authority}", "jcs"]
-        try:
-            done = subprocess.run(
-                command, cwd=self._folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=START_TIMEOUT
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return type(error).__name__
-        return (done.stderr.decode(errors="replace").strip() or "ssh failed.") if done.returncode else ""
-
-    def _tunnel_name(self, authority: str) -> str:
-        return self._name(f"{hashlib.sha256(authority.encode()).hexdigest()[:12]}.tunnel")
+        self._connect(control := f"{self._name('tunnels')}.sock")
+        return Tunnel(self._folder / control, host, port)
 
     def _name(self, ending: str) -> str:
         return f"{hashlib.sha256(str(self._address).encode()).hexdigest()[:12]}-{ending}"
@@ -129,6 +105,8 @@ class SshShell(Shell):
         command += ["-p", str(address.port)] if address.port else []
         command += ["-l", address.user] if address.user else []
         command += ["-J", ",".join(str(each.address()) for each in self._spec.jump)] if self._spec.jump else []
+        if control.endswith("tunnels.sock"):  # Each connection takes three descriptors.
+            command = ["sh", "-c", 'ulimit -n "$(ulimit -Hn)"; exec "$@"', "sh", *command]
         write_private(files / "config", self._config(files))
         with (files / "errors").open("w+", errors="replace") as errors:
             try:

@@ -73,21 +73,26 @@ class ServiceErrorSerializer(serializers.Serializer[Any]):
     cluster = serializers.CharField(allow_null=True, help_text="Null if it got to none.")
     message = serializers.CharField()
     failures = serializers.IntegerField(help_text="In a row.")
+    is_current = serializers.BooleanField(help_text="False if it is of an older revision.")
     retry_at = serializers.DateTimeField(allow_null=True)
 
 
 def errors_of(service: Service, present: list[Instance]) -> Iterator[dict[str, Any]]:
     """The failures that still stand, and the clusters that a spread service cannot get onto."""
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for instance in present:
         is_unplaced = instance.pin and instance.state == InstanceState.STARTING and not attempt_of(instance)
         if is_unplaced and (message := Waits().of(instance.job)[1]):
-            found[instance.pin] = message, 0, None
+            found[instance.pin] = {"message": message, "failures": 0, "is_current": True, "retry_at": None}
     for setback in sorted((Setback(**each) for each in service.setbacks), key=lambda each: each.at):
-        retry_at: Any = datetime.fromtimestamp(setback.retry_at, UTC)
-        found |= {cluster: (message, setback.count, retry_at) for cluster, message in setback.errors.items()}
-    for cluster, (message, failures, retry_at) in sorted(found.items()):
-        yield {"cluster": cluster or None, "message": message, "failures": failures, "retry_at": retry_at}
+        facts = {
+            "failures": setback.count,
+            "is_current": setback.revision == service.revision_id,
+            "retry_at": datetime.fromtimestamp(setback.retry_at, UTC),
+        }
+        found |= {cluster: {"message": message, **facts} for cluster, message in setback.errors.items()}
+    for cluster in sorted(found):
+        yield {"cluster": cluster or None, **found[cluster]}
 
 
 class ServiceSerializer(DefinitionSerializer):
@@ -99,7 +104,7 @@ class ServiceSerializer(DefinitionSerializer):
     state = serializers.ChoiceField(choices(ServiceState))
     message = serializers.CharField(allow_null=True)
     url = serializers.CharField(help_text="On the gateway.")
-    user = serializers.CharField(help_text="Who changed it last. Its instances are their jobs.")
+    user = serializers.CharField(help_text="Who last applied a change. Its instances are their jobs.")
     revision = serializers.IntegerField()
     wanted = serializers.IntegerField(help_text="Instances, just now.")
     running = InstanceSerializer(many=True, help_text="All that have not ended.")

@@ -1,6 +1,7 @@
 """The next state of one instance, from its job, its health checks and the gateways."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from inference.states import ACTIVE, InstanceState, Intent
@@ -52,14 +53,16 @@ def advance(seen: Seen, policy: Policy, now: float) -> Move:
         ends = {Intent.END: InstanceState.ENDED, Intent.FAIL: InstanceState.FAILED}
         return Move(ends.get(intent, InstanceState.STOPPED), intent)
     if state == InstanceState.DRAINING:
-        is_over = seen.is_let_go or now - seen.state_since > policy.drain_timeout
+        # One that fails its checks may only be busy, or may never answer.
+        limit = min(policy.drain_timeout, 10 * policy.replace_after if intent == Intent.FAIL else inf)
+        is_over = seen.is_let_go or now - seen.state_since > limit
         return Move(InstanceState.STOPPING if is_over else state, intent)
     if state not in ACTIVE:
         return Move(state, intent)
     if intent != Intent.RUN:
         return leave(seen, intent)
     if failure := _failure(seen, policy):
-        return Move(InstanceState.STOPPING, Intent.FAIL, failure)
+        return leave(seen, Intent.FAIL)._replace(failure=failure)
     if seen.passed_at is None:
         return Move(InstanceState.STARTING, intent)
     if seen.warned_at and seen.running_since and now > seen.warned_at - min(_LAST_CALL, _life(seen) / 10):

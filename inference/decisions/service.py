@@ -64,7 +64,12 @@ def decide(at: Situation, now: float) -> Decision:
     stopped = sum(moves[each.id].intent == Intent.STOP for each in held)
     most = 0 if at.is_stopped else max(at.bounds.most - stopped, 0)
     bounds = replace(at.bounds, least=min(max(at.bounds.least - stopped, 0), most), most=most)
-    count, marks = autoscaling.decide(bounds, at.load, at.marks, now)
+    # A start from zero may take longer than the idle time, and must not be given up for that.
+    troubled = {each.slot for each in standing}
+    is_waking = not any(each.is_ready for each in members) and any(each.slot not in troubled for each in active)
+    count, marks = autoscaling.decide(
+        bounds, replace(at.load, is_complete=False) if is_waking else at.load, at.marks, now
+    )
     is_off = at.is_stopped or not at.bounds.most
     goal = Goal(
         max(count - (len(held) - stopped), 0),
@@ -80,7 +85,7 @@ def decide(at: Situation, now: float) -> Decision:
     stopped_pins = [each.slot.pin for each in held if moves[each.id].intent == Intent.STOP]
     wanted = max(count, sum(pin not in stopped_pins for pin in goal.target.pins))
     staying = [each for each in members if each.id not in plan.retire]
-    state, message = _summary(at, goal, staying, wanted, can_start=bool(most))
+    state, message = _summary(at, goal, staying, plan.start, wanted, can_start=bool(most))
     return Decision(
         moves, plan.start, relaunch, stable.revision if stable else None, wanted, marks, standing, state, message
     )
@@ -113,7 +118,7 @@ def _setbacks(
 
 
 def _summary(
-    at: Situation, goal: Goal, members: Sequence[Member], wanted: int, *, can_start: bool
+    at: Situation, goal: Goal, members: Sequence[Member], starts: Sequence[Slot], wanted: int, *, can_start: bool
 ) -> tuple[ServiceState, str]:
     if at.is_stopped:
         return ServiceState.STOPPED, "A user has stopped it."
@@ -126,7 +131,8 @@ def _summary(
     why = _explain(latest) if latest else ""
     if not ready:
         failing = {each.slot for each in goal.setbacks if each.count >= CRASH_LOOP}
-        is_hopeless = failing and all(Slot(each.revision, each.pin) in failing for each in members)
+        tried = {*starts, *(Slot(each.revision, each.pin) for each in members), *(each.slot for each in goal.setbacks)}
+        is_hopeless = tried <= failing and any(each.revision == goal.target.revision for each in failing)
         return ServiceState.FAILED if is_hopeless else ServiceState.STARTING, why
     if any(each.revision != goal.target.revision for each in ready):
         return ServiceState.UPDATING, f"The old version still serves. {why}".strip()

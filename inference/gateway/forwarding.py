@@ -1,24 +1,21 @@
 """Takes one request to an instance, and its answer back. A request that may have arrived is never sent again."""
 
 import asyncio
-import errno
 from collections.abc import Awaitable, Callable
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
-from yarl import URL
 
 from clusters.drivers.kubernetes import proxy
 from clusters.reach import Way
 from inference.gateway.errors import Dropped
 from inference.gateway.messages import Body, answer_headers, request_headers
 from inference.gateway.pools import Pool
-from inference.gateway.upstreams import Link
+from inference.links import NO_CONNECTION, Link, why_no_connection
 
 _READ_WHOLE = 1 << 16  # An answer up to this size goes back in one write.
 _KEPT_FOR_RETRY = 1 << 20
-_NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
 class NeverSent(Exception):
@@ -61,25 +58,15 @@ async def forward(
 
 
 async def _send(link: Link, method: str, target: str, headers: CIMultiDict[str], body: Body) -> aiohttp.ClientResponse:
-    endpoint = link.endpoint
-    if endpoint.headers:
-        (headers := headers.copy()).update(endpoint.headers)
+    data = body.chunks() if body.whole is None else body.whole or None
     try:
-        return await link.session.request(
-            method,
-            URL(endpoint.url + target, encoded=True),
-            headers=headers,
-            data=body.chunks() if body.whole is None else body.whole or None,
-            allow_redirects=False,
-            server_hostname=endpoint.server_name,
-            middlewares=(_only_once,),
-        )
+        return await link.request(method, target, headers=headers, data=data, middlewares=(_only_once,))
     except (_Broken, aiohttp.ClientError, TimeoutError) as caught:
         error = caught.__cause__ if isinstance(caught, _Broken) else caught
     if body.refusal:
         raise body.refusal
-    if isinstance(error, _NO_CONNECTION) or (link.way == Way.TUNNEL and _was_left_unread(error)):
-        raise NeverSent(f"No connection to it ({type(error).__name__}).")
+    if isinstance(error, NO_CONNECTION):
+        raise NeverSent(why_no_connection(error))
     raise Dropped("The instance closed the connection without an answer. It may have acted on the request.")
 
 
@@ -90,12 +77,6 @@ async def _only_once(
         return await send(request)
     except aiohttp.ClientError as error:
         raise _Broken from error
-
-
-def _was_left_unread(error: BaseException | None) -> bool:
-    """ssh accepts a connection before the far end has. A Unix socket is reset only if it is closed with data unread."""
-    is_reset = isinstance(error, OSError) and error.errno in (errno.ECONNRESET, errno.EPIPE)
-    return is_reset or isinstance(error, aiohttp.ClientConnectionResetError)
 
 
 async def _relay(request: web.BaseRequest, answer: aiohttp.ClientResponse, link: Link) -> web.StreamResponse:

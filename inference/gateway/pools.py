@@ -58,7 +58,6 @@ class Pool:
             self._wake()
 
     async def close(self) -> None:
-        """Its tunnels stay, since other processes of this machine share them."""
         for upstream in (*self._serving.values(), *self._retired):
             upstream.keeper.cancel()
             if upstream.link:
@@ -86,7 +85,8 @@ class Pool:
         listing = self.listing
         if model not in (None, listing.model) and all(model != each.model for each in listing.routes):
             raise NotFound(f"The service {listing.name!r} now serves {listing.model!r}.", code="model_not_found")
-        if self.waiting >= listing.max_waiting:
+        is_opening = any(not (each.link or each.failures) for each in self._serving.values())
+        if self.waiting >= listing.max_waiting and not is_opening:
             raise LineFull(f"{listing.name!r} has no ready instance, and {self.waiting} requests already wait for one.")
         if not self.waiting:
             self._on_first_wait()

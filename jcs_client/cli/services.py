@@ -108,9 +108,14 @@ def delete(target: Target, project: Project = None) -> None:
 
 
 @app.command("wait")
-def wait_for(name: Name, project: Project = None, as_json: Json = False) -> None:
+def wait_for(
+    name: Name,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds.")] = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
     """Wait until a service has settled. Exits 1 if its instances keep failing."""
-    _finish(connect(project), name, {}, True, as_json)
+    _finish(connect(project), name, {}, True, as_json, timeout)
 
 
 @app.command()
@@ -165,10 +170,10 @@ def _line(service: Object) -> str:
     return f"{plain(service['name'])} is {service['state']}, with {_ready(service)} instances ready.{ending}"
 
 
-def settle(client: Client, name: str) -> Object:
+def settle(client: Client, name: str, timeout: float | None = None) -> Object:
     """Waits, and tells of each change on the way."""
     told = ""
-    for service in client.watch_service(name):
+    for service in client.watch_service(name, timeout):
         waits = sorted({plain(each["message"]) for each in service["running"] if each["message"]})
         if not has_settled_well(service) and (line := " ".join([_line(service), *waits])) != told:
             note(told := line)
@@ -179,8 +184,8 @@ def has_settled_well(service: Object) -> bool:
     return service["state"] in ("ready", "idle", "stopped")
 
 
-def _finish(client: Client, name: str, answer: Object, wait: bool, as_json: bool) -> None:
-    answer = settle(client, name) if wait else answer
+def _finish(client: Client, name: str, answer: Object, wait: bool, as_json: bool, timeout: float | None = None) -> None:
+    answer = settle(client, name, timeout) if wait else answer
     if as_json:
         print_json(answer)
     else:

@@ -41,7 +41,7 @@ def second_gateway(served):
 
 
 def test_no_request_fails_through_scaling_updates_and_a_rollback(serve):
-    served = serve()
+    served = serve(max_waiting=0)
     served.ready()
 
     with second_gateway(served) as (other, _), SteadyLoad(served, 6, [served.url, other]) as load:

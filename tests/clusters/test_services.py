@@ -54,13 +54,13 @@ def test_the_openai_client_streams_from_llama_cpp_on_slurm_over_ssh(system, hpc)
     assert "Paris" in "".join(pieces)
     (instance,) = client.service("chat")["running"]
     assert (instance["cluster"], instance["state"], instance["model"]) == (hpc, "ready", "smollm")
-    assert tunnels_of(system)
+    assert tunnels_of(system, hpc)
     client.delete_service("chat")
     system.reach({"id": instance["job"]}, "cancelled")
 
 
-def tunnels_of(system):
-    return list(system.home.rglob("*.tunnel"))
+def tunnels_of(system, cluster):
+    return list(system.home.rglob(f"{system.client.cluster(cluster)['id']}-*/*tunnels.sock"))
 
 
 def check_a_kill_under_load(served):
@@ -113,9 +113,15 @@ def test_a_killed_instance_on_an_ssh_host_fails_only_what_it_held(serve, system,
 
     check_a_kill_under_load(served)
 
-    assert bool(tunnels_of(system)) != is_direct
+    assert bool(tunnels_of(system, far)) != is_direct
+    assert served.call("drop", "POST", data=bytes(900_000)).status_code == 502
+    assert len(served.steering.noted("dropped")) == 1
+    (gateway,) = system.children("gateway")
+    before = gateway.num_fds()
+    for _ in range(50):
+        served.call("drop")
+    eventually(lambda: gateway.num_fds() < before + 10)
     end(served)
-    eventually(lambda: not tunnels_of(system))
 
 
 def test_a_host_that_forbids_tunnels_is_named(serve, add, start):

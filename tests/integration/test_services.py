@@ -235,3 +235,34 @@ def test_members_run_their_own_projects_services_and_nothing_else(api):
     for method, path in [("POST", "stop/"), ("POST", "restart/"), ("PUT", ""), ("PATCH", ""), ("DELETE", "")]:
         viewer.call(method, f"services/chat/{path}", IDLE, status=403)
         Api.of("eve").call(method, f"services/chat/{path}?project=vision", IDLE, status=400)
+
+
+def test_a_member_takes_over_the_service_of_one_who_has_left(api):
+    ada, bob = project_with(api, "vision", ada="member", bob="member")
+    ada.apply(IDLE)
+    project_with(api, "vision", bob="member")
+    report(load={Service.objects.get().pk: 1})
+    reconciling.reconcile()
+    assert "ada, who has left the project" in bob.get("services/chat/")["errors"][0]["message"]
+
+    service = bob.post("services/chat/start/")
+
+    assert (service["user"], service["errors"], len(service["running"])) == ("bob", [], 1)
+
+
+def test_a_number_that_becomes_a_range_is_kept_for_the_idle_time(api):
+    api.apply(IDLE | {"instances": 2})
+    report()
+
+    assert api.post("services/chat/scale/", {"instances": {"min": 0, "max": 2}})["wanted"] == 2
+
+
+def test_an_instance_that_cannot_be_started_again_gives_its_place_back(scheduler, api):
+    api.apply(IDLE | {"instances": 1})
+    path = f"services/chat/instances/{Instance.objects.get().pk}/"
+    api.post(f"{path}stop/")
+    scheduler.settle("stopped")
+    api.apply({"kind": "Queue", "name": "default", "status": "closed"})
+
+    assert api.post(f"{path}start/")["state"] == "ended"
+    assert "closed" in api.get("services/chat/")["errors"][0]["message"]

@@ -66,7 +66,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_chunk(b"")
 
     def on_drop(self):
-        b"".join(self.chunks())
         note("dropped")
         self.close_connection = True
 

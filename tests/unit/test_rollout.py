@@ -143,6 +143,42 @@ def test_at_zero_the_new_version_is_tried_first_and_the_old_one_if_that_fails():
     assert (stage.launches[0][1], stage.serving()) == (2, [(1, "")])
 
 
+def test_a_service_has_not_failed_while_another_version_may_yet_serve():
+    stage = settled(1)
+    stage.broken = {2}
+    stage.update(2)
+    stage.run(30)
+    stage.change(bounds=Bounds(0, 1, 8, 60), load=Load(0, True))
+    stage.run(5)
+
+    stage.change(load=Load(1, True))
+    stage.run(1)
+    assert (stage.last.state, stage.at.replicas[0].slot.revision) == ("starting", 1)
+
+    stage.broken = {1, 2}
+    stage.run(30)
+    assert stage.last.state == "failed"
+    stage.update(3)
+    stage.run(1)
+    assert stage.last.state == "starting"
+
+
+def test_a_slow_start_from_zero_is_finished_though_its_request_has_gone():
+    stage = Stage(0)
+    stage.stuck = {1}
+    stage.change(bounds=Bounds(0, 1, 8, 60), load=Load(1, True))
+    stage.run(1)
+
+    stage.change(load=Load(0, True))
+    stage.run(200)
+    stage.stuck = set()
+    stage.run(50)
+
+    assert [(each.id, each.seen.state) for each in stage.at.replicas] == [(1, "ready")]
+    stage.run(30)
+    assert stage.last.state == "idle"
+
+
 def test_instances_that_crash_together_count_once_and_a_crash_loop_is_a_failure():
     stage = Stage(4)
     stage.broken = {1}
@@ -214,7 +250,7 @@ def test_a_stopped_instance_keeps_its_place_and_a_restarted_one_its_id():
     [
         ({"failures": 2, "failing_for": 99}, "ready"),
         ({"failures": 3, "failing_for": 4}, "unhealthy"),
-        ({"failures": 3, "failing_for": 5}, "stopping"),
+        ({"failures": 3, "failing_for": 5}, "draining"),
         ({"lost_for": 99}, "ready"),
         ({"passed_at": None, "lost_for": 5}, "stopping"),
         ({"passed_at": None, "failures": 9, "failing_for": 49}, "starting"),

@@ -4,7 +4,6 @@ import json
 from typing import NamedTuple
 
 OWN_STATUSES = frozenset({400, 401, 403, 404, 429, 500, 502, 503})
-LONGEST_OWN_ANSWER = 4096
 
 
 class ProxyFailure(NamedTuple):

@@ -1,0 +1,59 @@
+"""Connections through a shared ssh, asked for on its control socket as OpenSSH's PROTOCOL.mux describes.
+
+`ssh -L` accepts before the far end has, so a request that never arrived would look like one that got no answer.
+"""
+
+import os
+import socket
+import struct
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
+
+_HELLO, _VERSION, _NEW_STDIO_FORWARD, _SESSION_OPENED = 1, 4, 0x10000008, 0x80000006
+_REFUSED = "Nothing listens on its port, or the SSH server forbids tunnels (AllowTcpForwarding)"
+
+
+class Tunnel:
+    def __init__(self, control: Path, host: str, port: int) -> None:
+        # A socket's path must be short, so this one goes by a descriptor of its folder.
+        folder = os.open(control.parent, os.O_PATH)
+        weakref.finalize(self, os.close, folder)
+        self._control = f"/proc/self/fd/{folder}/{control.name}"
+        self._request = struct.pack("!4I", _NEW_STDIO_FORWARD, 0, 0, len(host.encode())) + host.encode()
+        self._request += struct.pack("!I", port)
+
+    def connect(self, timeout: float) -> tuple[socket.socket, socket.socket]:
+        """The connection, and a socket that must stay open for as long. That one becomes readable when it is over."""
+        with ExitStack() as on_failure:
+            control = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            near, far = map(on_failure.enter_context, socket.socketpair())
+            control.settimeout(timeout)
+            control.connect(self._control)
+            _receive(control)
+            _send(control, struct.pack("!2I", _HELLO, _VERSION))
+            _send(control, self._request)
+            for _ in ("input", "output"):
+                socket.send_fds(control, [b"\0"], [far.fileno()])
+            if not _receive(control).startswith(struct.pack("!I", _SESSION_OPENED)):
+                raise ConnectionRefusedError(_REFUSED)
+            on_failure.pop_all()
+        far.close()
+        return near, control
+
+
+def _send(control: socket.socket, message: bytes) -> None:
+    control.sendall(struct.pack("!I", len(message)) + message)
+
+
+def _receive(control: socket.socket) -> bytes:
+    return _exactly(control, int.from_bytes(_exactly(control, 4)))
+
+
+def _exactly(control: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := control.recv(size - len(data))):
+            raise ConnectionResetError("The SSH connection has ended")
+        data += more
+    return data

@@ -1,0 +1,44 @@
+"""One health check. It goes the way that the gateway will, so an instance that passes can be reached."""
+
+import asyncio
+import socket
+
+import aiohttp
+
+from clusters.drivers.kubernetes import proxy
+from clusters.reach import Endpoint, Location, Way
+from inference.links import NO_CONNECTION, Link, why_no_connection
+
+
+def probe(location: Location, endpoint: Endpoint, path: str, timeout: float) -> str:
+    """What is wrong, if anything."""
+    if path or location.way == Way.POD_PROXY:
+        return asyncio.run(_request(Way(location.way), endpoint, path, timeout))
+    try:
+        address = location.host, location.port
+        for each in (
+            endpoint.tunnel.connect(timeout) if endpoint.tunnel else [socket.create_connection(address, timeout)]
+        ):
+            each.close()
+    except OSError as error:
+        return why_no_connection(error)
+    return ""
+
+
+async def _request(way: Way, endpoint: Endpoint, path: str, timeout: float) -> str:
+    """Without a path, any answer of the instance's own will do."""
+    link = Link(endpoint, way)
+    try:
+        async with link.session, asyncio.timeout(timeout), await link.request("GET", path or "/") as answer:
+            status = answer.status
+            may_be_proxys = way == Way.POD_PROXY and status in proxy.OWN_STATUSES
+            failure = proxy.failure_in(await answer.content.readany()) if may_be_proxys else None
+    except NO_CONNECTION as error:
+        return why_no_connection(error)
+    except TimeoutError:
+        return f"{path or 'It'} gave no answer within {timeout} s."
+    except aiohttp.ClientError as error:
+        return f"{path or 'It'} gave no HTTP answer ({type(error).__name__})."
+    if failure:
+        return failure.message
+    return f"{path} answers {status}." if path and not 200 <= status < 300 else ""
