@@ -11,9 +11,14 @@ from clusters.shells.framing import UNAVAILABLE
 REMOVAL_TIMEOUT = 3600
 MANAGED_FOLDERS = ("attempts", "checkpoints", "copies", "incoming", "claims")
 
-# Jobs leave read-only folders behind, and copies are read-only on purpose.
+# Jobs leave read-only folders behind, and copies are read-only on purpose. Files stay as they are where that is
+# enough, since one may be linked into another copy.
 REMOVE_FUNCTION = """
-remove() { rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1"; rm -rf -- "$1"; }; }
+remove() {
+    rm -rf -- "$1" 2>/dev/null && return
+    find "$1" -type d -exec chmod u+rwx {} + 2>/dev/null
+    rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1"; rm -rf -- "$1"; }
+}
 """
 
 # Removing a file changes its folder's time, so the files are looked for only if some folder has changed.

@@ -40,6 +40,9 @@ def condemn(rows: QuerySet[Copy]) -> None:
     """Have these removed. The caller holds `lock_definitions`, so that no job can come to pin them."""
     for cluster_id, machine in rows.values_list("cluster", "cluster__machine").distinct():
         nudges.EVICT.nudge(cluster_id, machine=machine)
+    keys = set(rows.values_list("key", flat=True))
+    linkable = Copy.objects.filter(cluster__in=rows.values("cluster")).exclude(parts={}).values_list("pk", "parts")
+    Copy.objects.filter(pk__in=[pk for pk, parts in linkable if keys.intersection(parts.values())]).update(parts={})
     rows.exclude(workdir=F("cluster__workdir")).delete()  # Out of JCS's hands.
     fresh = {"is_requested": False, "failures": 0, "message": "", "lease_token": None, "due_at": Now()}
     rows.update(state=CopyState.EVICTING, tree=None, **fresh)

@@ -102,9 +102,14 @@ def record(cluster: Cluster, tree: Tree, key: str) -> None:
     """For a folder that was made on the cluster, and is now a copy under this key."""
     here = {"cluster": cluster, "workdir": cluster.workdir, "key": key, "size": tree.size}
     made = Copy(**here, tree=tree, state=CopyState.READY, bytes_done=tree.size, checked_at=Now())
-    # If the cluster has that tree already, the first is not inserted and the second is.
-    spare = Copy(**here, state=CopyState.EVICTING, due_at=Now())
-    Copy.objects.bulk_create([made, spare], ignore_conflicts=True)
+    Copy.objects.bulk_create([made], ignore_conflicts=True)
+    disown(cluster, key)  # Takes effect only if the cluster had that tree already.
+
+
+def disown(cluster: Cluster, key: str) -> None:
+    """For a folder that may have been made a copy under this key, and was never recorded."""
+    spare = Copy(cluster=cluster, workdir=cluster.workdir, key=key, size=0, state=CopyState.EVICTING, due_at=Now())
+    Copy.objects.bulk_create([spare], ignore_conflicts=True)
 
 
 def record_linkable(tree: Tree, parts: Mapping[str, Tree]) -> None:

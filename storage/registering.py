@@ -1,5 +1,6 @@
 """Packages that stay where they already are. Registering lists names and sizes, and reads no content."""
 
+import os
 import posixpath
 import re
 import shlex
@@ -75,13 +76,20 @@ def _look(cluster: Cluster, path: str) -> dict[str, Any]:
     except ClusterError as error:
         raise ServiceUnavailable(f"{cluster} is out of reach. {error}", code="cluster_unreachable") from None
     fingerprint, totals, real, *_, workdir = output.decode(errors="replace").splitlines()
-    if any(_overlap(real, f"{workdir}/{each}") for each in MANAGED_FOLDERS):
-        detail = f"{cluster}:{path} overlaps the folders that JCS manages, and empties, in {cluster.workdir}."
-        raise Invalid(detail, attr="source")
+    if any(_overlap(real, each) for each in _own_folders(cluster, workdir)):
+        raise Invalid(f"{cluster}:{path} overlaps folders that JCS manages for all projects.", attr="source")
     size, file_count = map(int, totals.split())
     if file_count > most:
         raise TooLarge(f"A package is limited to {most:,} files.")
     return {"size": size, "file_count": file_count, "digest": fingerprint.split()[0]}
+
+
+def _own_folders(cluster: Cluster, real_workdir: str) -> list[str]:
+    """Whatever cluster they are of, since two may share a disk."""
+    workdirs = {real_workdir, *Cluster.objects.exclude(workdir="").values_list("workdir", flat=True)}
+    stores = Store.objects.filter(url__startswith="/").values_list("url", flat=True)
+    here = [*(f"{url}/projects" for url in stores), *([str(settings.JCS_HOME)] if cluster.machine else [])]
+    return [*(f"{each}/{name}" for each in workdirs for name in MANAGED_FOLDERS), *here, *map(os.path.realpath, here)]
 
 
 def _in_bucket(caller: Caller, project: Project, name: str, source: str, named: str | None) -> tuple[Version, bool]:
@@ -94,7 +102,7 @@ def _in_bucket(caller: Caller, project: Project, name: str, source: str, named: 
     if not caller.user.is_superuser and not _lies_in(url, keys.url):
         raise Forbidden(f"Only operators may register outside a store's own url, which for {keys} is {keys.url}.")
     for each in stores:
-        if not each.read_only and _overlap(url, f"{each.url}/projects"):
+        if _overlap(url, f"{each.url}/projects") and (not each.read_only or each.blobs.exists()):
             raise Invalid(f"{url} overlaps {each.url}/projects, where the store {each} keeps packages.", attr="source")
     manifest = new_manifest()
     try:

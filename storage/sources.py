@@ -2,22 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from jcs_common.entries import Entry, Located, read_layout
 from jcs_common.errors import shown
 from jcs_common.packing import BLOB_SIZE, contents
-from storage.models import Tree
+from storage.models import Blob, Store, Tree
 from storage.stores.base import ContentMissing, Objects
 
 Files = Iterable[tuple[Entry, Iterable[bytes]]]
 
 
-@contextmanager
-def layout_of(tree: Tree) -> Iterator[Iterator[Located]]:
+def layout_of(tree: Tree) -> AbstractContextManager[Iterator[Located]]:
     assert tree.store
     assert tree.layout
-    with tree.store.connect().fetched(tree.layout.name, tree.layout.size or 0) as lines:
+    return layout_in(tree.store, tree.layout)
+
+
+@contextmanager
+def layout_in(store: Store, blob: Blob) -> Iterator[Iterator[Located]]:
+    with store.connect().fetched(blob.name, blob.size or 0) as lines:
         yield read_layout(lines)
 
 
@@ -89,7 +93,7 @@ class _Bucket(Source):
 
     def lost(self, blob: str) -> ContentMissing:
         where = f"{shown(self.address(blob)[0], 300)} in {self.objects.url}"
-        return ContentMissing(f"{where} has changed or gone since it was registered. Register it again.")
+        return ContentMissing(f"{where} has changed since it was registered, or cannot be read. Register it again.")
 
 
 def source_of(tree: Tree) -> Source:

@@ -13,7 +13,7 @@ from jcs_common.manifest import Manifest
 from jcs_common.packing import BLOB_SIZE
 from storage import uploads
 from storage.models import Tree, Upload
-from storage.sources import layout_of
+from storage.sources import layout_in, layout_of
 
 _LONGEST_LINE = 64 << 20  # That of a file of 6 TiB.
 
@@ -41,15 +41,15 @@ def from_archive(
     with uploads.packing(upload, manifest) as packer:
         archives.read_archive(stream, manifest, keep)
         uploads.check_digest(manifest, expected_digest)
-    return uploads.seal(upload, manifest)
+    return uploads.seal(upload, manifest, was_read=True)
 
 
 def from_layout(upload: Upload, stream: archives.Readable, expected_digest: str = "") -> Tree:
     """From a client's lines. The first may name ranges of the base's lines that stay as they are."""
     rows = map(_parse, archives.lines_of(stream, _LONGEST_LINE))
     manifest, kept = new_manifest(), _kept_ranges(next(rows, None))
-    if kept and upload.tree:
-        with layout_of(upload.tree) as base:
+    if kept and upload.base:
+        with layout_in(upload.store, upload.base) as base:
             _add(manifest, _within(base, kept))
     _add(manifest, map(checked_row, rows))
     manifest.check_links()

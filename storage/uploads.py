@@ -54,7 +54,9 @@ def build_on(upload: Upload, candidates: Iterable[QuerySet[Tree]]) -> None:
     lock_content()
     found = (each.filter(project=upload.project_id, store=upload.store_id, source="").first() for each in candidates)
     upload.tree = next(filter(None, found), None)
-    _touch(upload, tree=upload.tree)
+    upload.base = upload.tree.layout if upload.tree else None
+    _touch(upload, tree=upload.tree, base=upload.base)
+    upload.blobs.set([upload.base] if upload.base else [])
 
 
 @transaction.atomic
@@ -123,8 +125,13 @@ def check_digest(manifest: Manifest, expected: str) -> None:
         raise Conflict("The upload does not match its digest. Did a file change meanwhile?", attr="digest")
 
 
-def seal(upload: Upload, manifest: Manifest, borrowed: Iterable[Tree] = (), **registered: object) -> Tree:
-    """Make the manifest a tree, which the upload then holds. Its pieces lie in blobs of the upload or of `borrowed`."""
+def seal(
+    upload: Upload, manifest: Manifest, borrowed: Iterable[Tree] = (), *, was_read: bool = False, **registered: object
+) -> Tree:
+    """Make the manifest a tree, which the upload then holds. Its pieces lie in blobs of the upload or of `borrowed`.
+
+    One that `was_read` whole by JCS replaces an equal tree's layout, which may be damaged or wrong.
+    """
     holders = [upload.blobs.all(), Blob.objects.filter(trees__in=list(borrowed))]
     rows = (row for blobs in holders for row in blobs.exclude(size=None).values_list("digest", "pk", "size").iterator())
     known = {digest: (pk, size or 0) for digest, pk, size in rows}
@@ -149,10 +156,11 @@ def seal(upload: Upload, manifest: Manifest, borrowed: Iterable[Tree] = (), **re
         if Blob.objects.filter(pk__in=used, is_garbage=False).count() != len(used):
             raise Conflict("Content that this builds on has just been deleted. Try again.", code="content_gone")
         tree = hold_tree(upload, totals, **identity)
-        if tree.layout_id is None or upload.is_repair:
+        if tree.layout_id is None or upload.is_repair or (was_read and tree.layout_id != layout.pk):
             tree.layout = layout
             tree.save(update_fields=["layout"])
-            tree.blobs.clear()
+            if upload.is_repair:  # Otherwise the old blobs stay, for transfers that are reading them.
+                tree.blobs.clear()
             links = [Tree.blobs.through(tree=tree, blob_id=each) for each in used | {layout.pk}]
-            Tree.blobs.through.objects.bulk_create(links, _BATCH)
+            Tree.blobs.through.objects.bulk_create(links, _BATCH, ignore_conflicts=True)
     return tree

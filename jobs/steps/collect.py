@@ -142,6 +142,8 @@ def _publish(ledger: Ledger, attempt: Attempt, collected: _Collected) -> None:
         log.save(force_insert=True)
     if isinstance(output, Tree) and collected.kept_on and attempt.cluster:
         copies.record(attempt.cluster, output, attempt.key)
+    elif attempt.cluster and attempt.exit_code == 0 and not (attempt.is_current or folder.is_empty):
+        copies.disown(attempt.cluster, attempt.key)  # An earlier try may have got that far.
     if attempt.inputs:
         copies.touch(Copy.objects.filter(attempts=attempt))
     ledger.note(attempt, returned_at=attempt.returned_at or ledger.now, is_direct=collected.is_direct)

@@ -17,6 +17,7 @@ from jobs.steps import batches
 from jobs.transitions.ledger import changing
 from storage import copies, packages, trees, uploads
 from storage.models import Tree, Upload, Version
+from storage.stores.base import ContentMissing
 
 _RETRY_AFTER = timedelta(seconds=10)
 
@@ -35,7 +36,7 @@ def gather() -> None:
             _gather(sweep, outputs, lease)
         except DATABASE_DOWN:
             raise
-        except (Invalid, TooLarge) as refusal:
+        except (Invalid, TooLarge, ContentMissing) as refusal:
             _record(sweep, lease, refusal)
         except Exception as error:
             batches.log_failure(f"Could not gather the outputs of {sweep}", error)

@@ -37,6 +37,7 @@ def stage(cluster: Cluster) -> None:
         def report(meter: Meter) -> bool:
             return bool(lease.held().filter(pins.is_awaited()).update(**_progress(copy, meter), used_at=Now()))
 
+        meter = Meter()
         try:
             remote = Remote(cluster.connect())
             with metered(remote.shell, report) as meter:
@@ -46,6 +47,8 @@ def stage(cluster: Cluster) -> None:
         except Stopped:
             _stopped(lease)
         except Exception as error:
+            if meter.done > copy.bytes_done + staging.BATCH_SIZE:  # It got further, so this is a new trouble.
+                copy.failures = 0
             _failed(cluster, copy, lease, error)
         else:
             copies.mark_ready(lease, **({"is_direct": meter.is_direct} if meter.done else {}))

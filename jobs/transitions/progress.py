@@ -119,7 +119,9 @@ def succeed(ledger: Ledger, attempt: Attempt, output: Version | None) -> None:
 def postpone(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None:
     """A step failed for this attempt. It stays in its phase, and the step runs again later."""
     failures = attempt.failures + 1
-    longest = 600 if attempt.phase == Phase.CLEANING else 15
+    # A return that keeps failing by itself may move the whole output each time.
+    is_costly = attempt.phase == Phase.RETURNING and reason == Reason.DELAYED and attempt.bytes_total
+    longest = 600 if attempt.phase == Phase.CLEANING or is_costly else 15
     ledger.note(attempt, failures=failures, lease_token=None, due_at=ledger.now + backoff(failures, longest=longest))
     if attempt.is_current and attempt.phase != Phase.STOPPING:
         ledger.note(attempt.job, reason=reason, message=message)

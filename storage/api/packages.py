@@ -164,7 +164,8 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
     @action(["GET"], detail=True)
     def layout(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
         """Each entry, with the pieces of blobs that it is made of."""
-        return layout_response(self.get_object().content)
+        tree = self.get_object().content
+        return layout_response(tree.store, None if tree.source else tree.layout)
 
     @extend_schema(
         parameters=[_NUMBER, OpenApiParameter("digest", str, "path"), RangeSerializer],

@@ -1,5 +1,6 @@
 """A push in steps, so that only what is missing is sent: blobs first, then the layout, to `versions/?upload=`."""
 
+import io
 import uuid
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -39,7 +40,7 @@ def find_upload(request: Request, text: str) -> Upload:
     project = project_of(request)
     caller_of(request).require_member(project)
     try:
-        return project.uploads.select_related("store", "tree__layout", "tree__store").get(pk=uuid.UUID(text))
+        return project.uploads.select_related("store", "tree", "base").get(pk=uuid.UUID(text))
     except (ValueError, Upload.DoesNotExist):
         raise NotFound(
             "There is no such upload. It may have been finished, or have expired.", code="unknown_upload"
@@ -58,15 +59,17 @@ def blob_response(
     objects, size = store.connect(), blob.size or 0
     end = size if length is None else min(offset + length, size)
     ranges = ((start, min(BLOB_SIZE, end - start)) for start in range(offset, end, BLOB_SIZE))
-    response = streamed((objects.read(blob.name, *each) for each in ranges), kind)
+    # In pieces, since the server keeps a copy of each until it has been sent.
+    parts = (archives.chunks_of(io.BytesIO(objects.read(blob.name, *each))) for each in ranges)
+    response = streamed(chain.from_iterable(parts), kind)
     response["Content-Length"] = max(end - offset, 0)
     return response
 
 
-def layout_response(tree: Tree | None) -> StreamingHttpResponse:
-    if not (tree and tree.store and tree.layout) or tree.source:
+def layout_response(store: Store | None, layout: Blob | None) -> StreamingHttpResponse:
+    if not (store and layout):
         raise NotFound("There is no layout: it takes a version that is in a store.", code="no_layout")
-    return blob_response(tree.store, tree.layout, kind=LINES)
+    return blob_response(store, layout, kind=LINES)
 
 
 @extend_schema(parameters=[PROJECT_PARAMETER])
@@ -97,7 +100,8 @@ class UploadViewSet(viewsets.GenericViewSet[Upload]):
     @action(["GET"], detail=True)
     def base(self, request: Request, pk: str) -> StreamingHttpResponse:
         """The layout that this builds on."""
-        return layout_response(find_upload(request, pk).tree)
+        upload = find_upload(request, pk)
+        return layout_response(upload.store, upload.base)
 
     @extend_schema(request=None, responses=BlobSerializer, parameters=[OpenApiParameter("digest", str, "path")])
     @action(["POST"], detail=True, url_path="blobs/(?P<digest>[^/]+)")

@@ -85,6 +85,9 @@ class Upload(models.Model):
     tree = models.ForeignKey(
         Tree, models.PROTECT, null=True, blank=True, related_name="uploads", help_text="Its base, then its result."
     )
+    base = models.ForeignKey(
+        Blob, models.PROTECT, null=True, blank=True, related_name="+", help_text="Its base's layout when it began."
+    )
     blobs = models.ManyToManyField(Blob, blank=True, related_name="uploads")
     is_repair = models.BooleanField(default=False, help_text="It trusts nothing that the store already has.")
     used_at = models.DateTimeField(db_default=Now())

@@ -17,7 +17,7 @@ class FolderObjects(Objects):
     def __init__(self, root: str) -> None:
         self.url, self._root = root, Path(root)
         # Nothing but `create` makes this folder, so an unmounted disk is an error and not an empty store.
-        self._incoming = self._root / "incoming"
+        self._incoming = self._root / "jcs-incoming"
 
     def create(self) -> None:
         with self._failing_as_unavailable():
@@ -61,7 +61,7 @@ class FolderObjects(Objects):
 
     def remove_drafts(self) -> None:
         with self._failing_as_unavailable():
-            for draft in self._incoming.iterdir():
+            for draft in self._incoming.glob("[0-9a-f]" * 16):
                 with suppress(FileNotFoundError):
                     if draft.stat().st_mtime < time.time() - _ABANDONED_AFTER:
                         draft.unlink()

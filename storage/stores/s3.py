@@ -101,16 +101,16 @@ class S3Objects(Objects):
             return client.head_object(**self._at(name))["ContentLength"]
         return None
 
-    def _read(self, name: str, offset: int, length: int, **conditions: Any) -> bytes:
-        with self._calling(*_ABSENT) as client:
+    def _read(self, name: str, offset: int, length: int, *also_absent: str, **conditions: Any) -> bytes:
+        with self._calling(*_ABSENT, *also_absent) as client:
             answer = client.get_object(**self._at(name), Range=f"bytes={offset}-{offset + length - 1}", **conditions)
             with answer["Body"] as body:
                 return bytes(body.read()) if answer["ContentLength"] == length else b""
         return b""
 
     def read_unchanged(self, name: str, offset: int, length: int, etag: str) -> bytes:
-        """Nothing if the object has gone, or has another ETag."""
-        return self._read(name, offset, length, IfMatch=etag)
+        """Nothing if the object has gone, has another ETag, or is closed to us. None of those is an outage."""
+        return self._read(name, offset, length, "AccessDenied", "InvalidObjectState", "NoSuchBucket", IfMatch=etag)
 
     def delete(self, name: str) -> None:
         with self._calling("NoSuchKey") as client:

@@ -5,6 +5,7 @@ It takes its order from standard input, and reports in lines of JSON. When nobod
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import os
@@ -90,7 +91,10 @@ def fetch(files: list[Any], urls: dict[str, list[str]]) -> None:
 
 def send() -> None:
     def put(url: str, digest: str, content: bytes) -> tuple[str, int]:
-        call(Request(url, content, {"Content-Type": "application/octet-stream"}, method="PUT"), digest)
+        headers = {"Content-Type": "application/octet-stream"}
+        with suppress(ValueError):  # A system in FIPS mode has no MD5.
+            headers["Content-MD5"] = base64.b64encode(hashlib.md5(content).digest()).decode()
+        call(Request(url, content, headers, method="PUT"), digest)
         return digest, len(content)
 
     def keep(digest: str, content: bytes) -> None:

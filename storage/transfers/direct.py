@@ -101,7 +101,7 @@ class Direct:
                     uploads.mark_stored(blob, size)
                     meter.advance(size)
         manifest.check_links()
-        return uploads.seal(upload, manifest)
+        return uploads.seal(upload, manifest, was_read=True)
 
     def _probe(self, sample: str) -> bool:
         if not (size := self._objects.size_of(sample)):

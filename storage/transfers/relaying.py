@@ -24,7 +24,7 @@ def relayed(tree: Tree, manifest: Manifest) -> Generator[tuple[Entry, Iterable[b
     if cluster.status == ClusterStatus.OFFLINE or cluster.health == Health.UNREACHABLE:
         raise StoreUnavailable(f"{tree} cannot be read while {cluster} is offline or unreachable.")
     if not cluster.reachable_from_here:
-        raise StoreUnavailable(f"Only {cluster.machine} can read {tree}.")
+        raise ContentMissing(f"Only {cluster.machine} can read {tree}.")
     script, timeout = f"cd -- {shlex.quote(tree.source)} && tar -cf - .", timeout_for(tree.size, tree.file_count)
     with _blaming(tree), cluster.connect().shell.stream(script, timeout) as stream:
         for entry, content in archives.entries(stream, manifest):

@@ -76,7 +76,8 @@ publish() {
 adopt() {
     is_whole "copies/$key" && return
     remove_drafts "$key" && [ -z "$(find "$1" -type f -links +1 | head -n 1)" ] || return
-    mkdir -p "$draft/$key" && cp -RPl "$1" "$draft/$key/data" && chmod -R a-w "$draft/$key/data" && publish "$2"
+    mkdir -p "$draft/$key" && cp -RPl "$1" "$draft/$key/data" || return
+    find "$draft/$key/data" -type s -exec rm -f {} + && chmod -R a-w "$draft/$key/data" && publish "$2"
 }
 
 link_part() { is_whole "copies/$1" && cp -RPl "copies/$1/data" "$draft/$key/data/$2"; }

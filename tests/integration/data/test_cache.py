@@ -1,6 +1,8 @@
 """The copies on a cluster: limits, eviction, purges, and warming."""
 
 import os
+import subprocess
+import sys
 from datetime import timedelta
 
 import pytest
@@ -160,3 +162,36 @@ def test_the_outputs_of_a_sweep_are_linked_together_where_they_were_made(schedul
     reader = {"name": "all", "command": 'cat "$JCS_INPUT_X"/*/n', "inputs": {"x": {"job": "each"}}}
 
     assert api.log(scheduler.run_task(jobs=[sweep, reader])["all"]) == "1\n2\n"
+
+
+def test_gathered_outputs_stop_counting_as_present_once_a_part_is_evicted(scheduler, api):
+    sweep = {"name": "each", "command": 'echo ${{ params.n }} >"$JCS_OUTPUT/n"', "sweep": {"n": [1, 2]}}
+    scheduler.add_cluster("other")
+    reader = {"name": "all", "command": "true", "inputs": {"x": {"job": "each"}}, "clusters": "other"}
+    jobs = scheduler.run_task(jobs=[sweep | {"clusters": "local"}, reader])
+    gathered, part = jobs["all"]["inputs"]["x"], jobs["each.0"]["output"].partition(":")[0]
+    assert [each["cluster"] for each in version(api, gathered)["copies"]] == ["local", "other"]
+
+    api.call("DELETE", f"packages/{part}/versions/1/copies/local/", status=204)
+
+    assert [each["cluster"] for each in version(api, gathered)["copies"]] == ["other"]
+
+
+def test_a_socket_is_left_out_of_an_output_and_of_its_copy(scheduler, api, store):
+    bind = "import socket; socket.socket(socket.AF_UNIX).bind('socket')"
+
+    made = scheduler.run(f'cd "$JCS_OUTPUT" && touch file && {sys.executable} -c "{bind}"')["output"]
+
+    assert (version(api, made)["files"], version(api, made)["clusters"]) == (1, ["local"])
+
+
+def test_removing_a_copy_leaves_the_files_that_it_shares_read_only():
+    script = f"""{REMOVE_FUNCTION}
+        cd "$(mktemp -d)" && mkdir a b && touch a/file && ln a/file b && chmod -R a-w a b || exit
+        remove a; ls; stat -c %A b/file; remove "$PWD"
+    """
+    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # Modes do not bind root.
+
+    output = subprocess.run(["sh", "-c", script], capture_output=True, text=True, cwd="/", env={}, umask=0o22, **user)
+
+    assert output.stdout.split() == ["b", "-r--r--r--"]

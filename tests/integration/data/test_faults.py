@@ -201,3 +201,18 @@ def test_more_than_a_page_of_objects_is_read_and_collected(api, store, tmp_path,
     garbage.collect_garbage()
 
     assert store.names() == []
+
+
+def test_a_job_that_makes_a_damaged_version_again_mends_it(scheduler, api, store, tmp_path):
+    push_files(api, "data", tmp_path, {"a": "1"})
+    upload = api.post("uploads/", {"package": "data"}, status=201)["id"]
+    digest = hashlib.sha256(b"2").hexdigest()
+    api.call("PUT", f"uploads/{upload}/blobs/{digest}/", b"2")
+    lines = f'{{"format":1,"keep":[[0,1]]}}\n["b","file",1,"{digest}",[["{digest}",0,1]]]'
+    api.post(f"packages/data/versions/?upload={upload}", lines, status=201)
+    store.delete(object_holding(store, b"1"))
+
+    job = scheduler.run('cd "$JCS_OUTPUT"; printf 1 >a; printf 2 >b')
+
+    for name in (job["output"], "data:2"):
+        assert read_tree(api.pull(name, tmp_path / name)) == {"a": (b"1", False), "b": (b"2", False)}

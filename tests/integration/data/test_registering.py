@@ -118,6 +118,8 @@ def test_a_bad_source_is_refused_with_its_cause(api, folder):
         (f"hpc:{folder}/missing", "invalid", "no such folder"),
         (f"hpc:{folder}/-dash", "invalid", "It is a file"),
         (f"hpc:{cluster('hpc').workdir}", "invalid", "folders that JCS manages"),
+        (f"hpc:{cluster('local').workdir}/copies", "invalid", "folders that JCS manages"),
+        (f"hpc:{api.get('stores/default/')['url']}", "invalid", "folders that JCS manages"),
     ]
     check_refusals(
         api, "packages/there/register/", [({"source": source}, code, "source", words) for source, code, words in cases]

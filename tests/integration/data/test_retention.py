@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from datetime import timedelta
 
 import pytest
@@ -14,7 +15,7 @@ from storage import garbage
 from storage.models import Blob, Upload
 from tests.integration.data.helpers import THREE_BLOBS, meanwhile, on_disk, push_files
 from tests.integration.web.helpers import refusal
-from tests.support.files import read_tree
+from tests.support.files import read_tree, write_tree
 
 ABC = hashlib.sha256(b"abc").hexdigest()
 
@@ -164,3 +165,16 @@ def test_old_logs_and_events_go_and_the_job_stays(scheduler, api, store, setting
         assert "has expired" in api.log(old)
     else:
         assert (api.states(old), api.log(old)) == (api.states(new), "old\n")
+
+
+def test_a_store_leaves_alone_what_else_its_folder_holds(api, tmp_path):
+    others = write_tree(tmp_path / "shared", {"incoming/scan.csv": "1", "jcs-incoming/notes": "2", "projects/a": "3"})
+    draft = write_tree(others, {"jcs-incoming/0123456789abcdef": ""}) / "jcs-incoming/0123456789abcdef"
+    for path in others.rglob("*"):
+        os.utime(path, (0, 0))
+    before = read_tree(others)
+    api.apply({"kind": "Store", "name": "shared", "url": str(others)})
+
+    garbage.collect_garbage()
+
+    assert before.keys() - read_tree(others).keys() == {str(draft.relative_to(others))}
