@@ -3,10 +3,14 @@
 import asyncio
 import os
 import socket
-from typing import Any
+from collections.abc import AsyncIterable, Mapping
+from typing import Any, Self
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from multidict import CIMultiDict
 from yarl import URL
 
 from clusters.reach import Endpoint, Way
@@ -16,11 +20,16 @@ _CONNECT_TIMEOUT = 5
 _LONGEST_HEADER = 1 << 16
 # Shorter than servers keep theirs, so that no request goes out on a connection just as it is closed.
 _KEPT_IDLE = {Way.DIRECT: 1, Way.TUNNEL: 1, Way.POD_PROXY: 30}
-# After one of these, nothing of the request has been sent.
-NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+_CONNECTING = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT)
+_SENT_AT_ONCE = 1 << 15
+BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, ConnectionError)
 
 
-def why_no_connection(error: BaseException | None) -> str:
+class NeverSent(Exception):
+    """Nothing of the request has reached the instance."""
+
+
+def why_no_connection(error: Exception) -> str:
     """Other errors than the system's may quote a header or a proxy's password."""
     cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
     words = str(cause) if isinstance(cause, OSError) else ""
@@ -49,24 +58,102 @@ def _release(control: socket.socket) -> None:
     control.close()
 
 
-class Link:
-    def __init__(self, endpoint: Endpoint, way: Way) -> None:
-        self.endpoint, self.way, self.in_flight = endpoint, way, 0
-        pooling: dict[str, Any] = {"limit": 0, "keepalive_timeout": _KEPT_IDLE[way]}
-        self.session = aiohttp.ClientSession(
-            connector=_TunnelConnector(endpoint.tunnel, **pooling)
-            if endpoint.tunnel
-            else aiohttp.TCPConnector(ssl=endpoint.tls or True, **pooling),
-            headers=endpoint.headers,
-            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
-            proxy=endpoint.proxy,
-            max_field_size=_LONGEST_HEADER,
-        )
+class Answer:
+    """Leaving its block frees the connection for the next request, if both bodies came to their ends."""
 
-    async def request(self, method: str, target: str, **options: Any) -> aiohttp.ClientResponse:
-        """`target` is a path and a query, already encoded."""
-        url, name = URL(self.endpoint.url + target, encoded=True), self.endpoint.server_name
-        return await self.session.request(method, url, allow_redirects=False, server_hostname=name, **options)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._sending: asyncio.Task[bool] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        sending = self._sending
+        if error_type is None and (sending is None or (sending.done() and sending.result())):
+            self._connection.release()
+        else:
+            self._connection.close()
+        if sending:
+            sending.cancel()
+
+    async def ask(self, line: str, headers: CIMultiDict[str], body: bytes | AsyncIterable[bytes]) -> None:
+        protocol = self._connection.protocol
+        assert protocol is not None
+        is_head = line.startswith("HEAD ")
+        protocol.set_response_params(
+            skip_payload=is_head, read_until_eof=True, auto_decompress=False, max_field_size=_LONGEST_HEADER
+        )
+        writer = StreamWriter(protocol, asyncio.get_running_loop())
+        if isinstance(body, bytes):
+            if body:
+                headers["Content-Length"] = str(len(body))
+        elif "Content-Length" not in headers:
+            headers["Transfer-Encoding"] = "chunked"
+            writer.enable_chunking()
+        await writer.write_headers(line, headers)
+        if isinstance(body, bytes) and len(body) <= _SENT_AT_ONCE:
+            await writer.write_eof(body)
+        else:  # Beside the answer, which may begin before the body has ended.
+            self._sending = asyncio.create_task(_send(writer, body, protocol))
+        head, self.content = await protocol.read()
+        while head.code < 200:
+            head, self.content = await protocol.read()
+        self.status, self.reason, self.headers = head.code, head.reason, head.headers
+        length = "" if is_head or head.chunked else head.headers.get("Content-Length", "")
+        self.size = int(length) if length.isdecimal() else None
+
+
+async def _send(writer: StreamWriter, body: bytes | AsyncIterable[bytes], protocol: ResponseHandler) -> bool:
+    """Whether all of it went."""
+    try:
+        if not isinstance(body, bytes):
+            writer.send_headers()
+            async for chunk in body:
+                await writer.write(chunk)
+        await writer.write_eof(body if isinstance(body, bytes) else b"")
+    except Exception:
+        # If it is the instance that has closed, what it answered first can still be read.
+        if protocol.transport:
+            protocol.transport.close()
+        return False
+    return True
+
+
+class Link:
+    """aiohttp's connections without its ClientSession, which doubles the cost of a request and repeats a failed GET."""
+
+    def __init__(self, endpoint: Endpoint, way: Way) -> None:
+        self.way, self.in_flight = way, 0
+        pooling: dict[str, Any] = {"limit": 0, "keepalive_timeout": _KEPT_IDLE[way]}
+        self._connector = (
+            _TunnelConnector(endpoint.tunnel, **pooling)
+            if endpoint.tunnel
+            else aiohttp.TCPConnector(ssl=endpoint.tls or True, **pooling)
+        )
+        url, proxy = URL(endpoint.url, encoded=True), URL(endpoint.proxy) if endpoint.proxy else None
+        loop = asyncio.get_running_loop()
+        self._destination = aiohttp.ClientRequest(
+            "GET", url, loop=loop, proxy=proxy, server_hostname=endpoint.server_name
+        )
+        self._prefix = endpoint.url if proxy and url.scheme == "http" else url.raw_path.rstrip("/")
+        self._headers = {"Host": url.raw_authority, **endpoint.headers}
+
+    async def request(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | AsyncIterable[bytes] = b""
+    ) -> Answer:
+        """`target` is a path and a query, already encoded. It raises `NeverSent`, or one of `BROKEN`."""
+        try:
+            answer = Answer(await self._connector.connect(self._destination, [], _CONNECTING))
+        except (aiohttp.ClientError, OSError) as error:
+            raise NeverSent(why_no_connection(error)) from None
+        (sent := CIMultiDict(self._headers)).extend(headers)
+        try:
+            await answer.ask(f"{method} {self._prefix}{target} HTTP/1.1", sent, body)
+        except BaseException as error:
+            answer.__exit__(type(error))
+            raise
+        return answer
+
+    async def close(self) -> None:
+        await self._connector.close()

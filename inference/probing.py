@@ -3,11 +3,9 @@
 import asyncio
 import socket
 
-import aiohttp
-
 from clusters.drivers.kubernetes import proxy
 from clusters.reach import Endpoint, Location, Way
-from inference.links import NO_CONNECTION, Link, why_no_connection
+from inference.links import BROKEN, Link, NeverSent, why_no_connection
 
 
 def probe(location: Location, endpoint: Endpoint, path: str, timeout: float) -> str:
@@ -29,16 +27,19 @@ async def _request(way: Way, endpoint: Endpoint, path: str, timeout: float) -> s
     """Without a path, any answer of the instance's own will do."""
     link = Link(endpoint, way)
     try:
-        async with link.session, asyncio.timeout(timeout), await link.request("GET", path or "/") as answer:
-            status = answer.status
-            may_be_proxys = way == Way.POD_PROXY and status in proxy.OWN_STATUSES
-            failure = proxy.failure_in(await answer.content.readany()) if may_be_proxys else None
-    except NO_CONNECTION as error:
-        return why_no_connection(error)
+        async with asyncio.timeout(timeout):
+            with await link.request("GET", path or "/", {}) as answer:
+                status = answer.status
+                may_be_proxys = way == Way.POD_PROXY and status in proxy.OWN_STATUSES
+                failure = proxy.failure_in(await answer.content.readany()) if may_be_proxys else None
+    except NeverSent as error:
+        return str(error)
     except TimeoutError:
         return f"{path or 'It'} gave no answer within {timeout} s."
-    except aiohttp.ClientError as error:
+    except BROKEN as error:
         return f"{path or 'It'} gave no HTTP answer ({type(error).__name__})."
+    finally:
+        await link.close()
     if failure:
         return failure.message
     return f"{path} answers {status}." if path and not 200 <= status < 300 else ""

@@ -184,6 +184,10 @@ def _syntax_hint(line: str) -> str:
         return " This line is indented with no-break spaces; use plain ones."
     if re.search(r"[\[{].*\$\{", line):
         return " Between brackets or braces, a value that contains '${' needs quotes."
+    if ":\xa0" in line:
+        return " A no-break space follows ':' here; use a plain one."
+    if line.startswith("```"):
+        return " Leave out the ``` lines of Markdown."
     if line.count(": ") > 1:
         return " A value that contains ': ' needs quotes."
     return ""

@@ -1,9 +1,7 @@
 """Takes one request to an instance, and its answer back. A request that may have arrived is never sent again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
@@ -12,18 +10,10 @@ from clusters.reach import Way
 from inference.gateway.errors import Dropped
 from inference.gateway.messages import Body, answer_headers, request_headers
 from inference.gateway.pools import Pool
-from inference.links import NO_CONNECTION, Link, why_no_connection
+from inference.links import BROKEN, Answer, Link, NeverSent
 
 _READ_WHOLE = 1 << 16  # An answer up to this size goes back in one write.
 _KEPT_FOR_RETRY = 1 << 20
-
-
-class NeverSent(Exception):
-    pass
-
-
-class _Broken(Exception):
-    """Carries an error past aiohttp, which would answer it by sending a GET or a PUT again."""
 
 
 async def forward(
@@ -43,7 +33,7 @@ async def forward(
             upstream.in_flight += 1
             link.in_flight += 1
             try:
-                async with await _send(link, request.method, target, headers, body) as answer:
+                with await _send(link, request.method, target, headers, body) as answer:
                     upstream.failures, upstream.problem = 0, ""
                     return await _relay(request, answer, link)
             except NeverSent as error:
@@ -57,34 +47,20 @@ async def forward(
         pool.gauge.add(-1)
 
 
-async def _send(link: Link, method: str, target: str, headers: CIMultiDict[str], body: Body) -> aiohttp.ClientResponse:
-    data = body.chunks() if body.whole is None else body.whole or None
+async def _send(link: Link, method: str, target: str, headers: CIMultiDict[str], body: Body) -> Answer:
     try:
-        return await link.request(method, target, headers=headers, data=data, middlewares=(_only_once,))
-    except (_Broken, aiohttp.ClientError, TimeoutError) as caught:
-        error = caught.__cause__ if isinstance(caught, _Broken) else caught
-    if body.refusal:
-        raise body.refusal
-    if isinstance(error, NO_CONNECTION):
-        raise NeverSent(why_no_connection(error))
-    raise Dropped("The instance closed the connection without an answer. It may have acted on the request.")
+        return await link.request(method, target, headers, body.chunks() if body.whole is None else body.whole)
+    except BROKEN:
+        dropped = Dropped("The instance closed the connection without an answer. It may have acted on the request.")
+        raise body.refusal or dropped from None
 
 
-async def _only_once(
-    request: aiohttp.ClientRequest, send: Callable[[aiohttp.ClientRequest], Awaitable[aiohttp.ClientResponse]]
-) -> aiohttp.ClientResponse:
-    try:
-        return await send(request)
-    except aiohttp.ClientError as error:
-        raise _Broken from error
-
-
-async def _relay(request: web.BaseRequest, answer: aiohttp.ClientResponse, link: Link) -> web.StreamResponse:
-    headers, size = answer_headers(answer.headers), answer.content_length
-    if size is not None and size <= _READ_WHOLE and request.method != "HEAD":
+async def _relay(request: web.BaseRequest, answer: Answer, link: Link) -> web.StreamResponse:
+    headers, size = answer_headers(answer.headers), answer.size
+    if size is not None and size <= _READ_WHOLE:
         try:
-            content = await answer.read()
-        except aiohttp.ClientError:
+            content = await answer.content.read()
+        except BROKEN:
             raise Dropped("The instance closed the connection in the middle of its answer.") from None
         if link.way == Way.POD_PROXY and answer.status in proxy.OWN_STATUSES and (failure := proxy.failure_in(content)):
             raise (Dropped if failure.was_sent else NeverSent)(failure.message)
@@ -95,7 +71,7 @@ async def _relay(request: web.BaseRequest, answer: aiohttp.ClientResponse, link:
         async for chunk in answer.content.iter_any():
             await response.write(chunk)
         await response.write_eof()
-    except (aiohttp.ClientError, ConnectionError):
+    except BROKEN:
         # With no proper end, so that half an answer cannot pass for a whole one.
         if request.transport:
             request.transport.close()

@@ -17,10 +17,7 @@ _ONLY_FOR_US_FROM = ("impersonate-", "proxy-", "x-forwarded-prefix", "x-remote-"
 
 def request_headers(request: web.BaseRequest, prefix: str) -> CIMultiDict[str]:
     headers = _without(request.headers, _ONLY_FOR_US, _ONLY_FOR_US_FROM)
-    # A browser sends the admin's cookies to every port of its host.
-    ours = (f"{settings.SESSION_COOKIE_NAME}=", f"{settings.CSRF_COOKIE_NAME}=") if "Cookie" in headers else ()
-    cookies = (each.strip() for line in headers.popall("Cookie", ()) for each in line.split(";"))
-    if kept := "; ".join(each for each in cookies if not each.startswith(ours)):
+    if "Cookie" in headers and (kept := _others_cookies(headers.popall("Cookie"))):
         headers["Cookie"] = kept
     headers["X-Forwarded-For"] = ", ".join([*headers.getall("X-Forwarded-For", ()), request.remote or "unknown"])
     headers.setdefault("X-Forwarded-Host", request.headers.get("Host", ""))
@@ -30,13 +27,20 @@ def request_headers(request: web.BaseRequest, prefix: str) -> CIMultiDict[str]:
     return headers
 
 
+def _others_cookies(lines: list[str]) -> str:
+    """A browser sends the admin's cookies to every port of its host."""
+    ours = f"{settings.SESSION_COOKIE_NAME}=", f"{settings.CSRF_COOKIE_NAME}="
+    cookies = (each.strip() for line in lines for each in line.split(";"))
+    return "; ".join(each for each in cookies if not each.startswith(ours))
+
+
 def answer_headers(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return _without(headers, _HOP_BY_HOP, ("proxy-",))
 
 
 def _without(headers: CIMultiDictProxy[str], names: frozenset[str], prefixes: tuple[str, ...]) -> CIMultiDict[str]:
-    if listed := headers.get("Connection"):
-        names |= set(listed.lower().replace(",", " ").split()) - {"content-length"}
+    if (listed := headers.get("Connection", "keep-alive").lower()) != "keep-alive":
+        names |= set(listed.replace(",", " ").split()) - {"content-length"}
     return CIMultiDict(
         (name, value)
         for name, value in headers.items()

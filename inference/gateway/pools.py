@@ -61,7 +61,7 @@ class Pool:
         for upstream in (*self._serving.values(), *self._retired):
             upstream.keeper.cancel()
             if upstream.link:
-                await upstream.link.session.close()
+                await upstream.link.close()
 
     @property
     def is_spent(self) -> bool:

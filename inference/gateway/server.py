@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -26,6 +27,10 @@ async def serve(host: str, port: int, grace: float) -> None:
     with suppress(ValueError, OSError):  # Each open stream takes two.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+
+    # Collecting among Django's own objects again and again would take a good share of each request.
+    gc.freeze()
+    gc.set_threshold(10_000)
 
     table = Table(Registry(f"{settings.JCS_MACHINE}:{port}"))
     server = web.Server(Router(table).handle, handler_cancellation=True, access_log=None, auto_decompress=False)

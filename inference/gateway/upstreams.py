@@ -66,4 +66,4 @@ class Upstream:
             while link is self.link or link.in_flight:
                 await asyncio.sleep(0.2)
         finally:
-            await link.session.close()
+            await link.close()
