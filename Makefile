@@ -28,7 +28,7 @@ lint: .venv/.dev-installed
 	$(SCRATCH) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
 
 test-slow: .venv/.dev-installed
-	$(BIN)/pytest -m 'slow and not clusters'
+	$(BIN)/pytest -m 'slow and not clusters' --numprocesses 2 --dist loadfile
 
 test-clusters: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install

@@ -167,7 +167,11 @@ def _load_yaml(text: str, limits: Limits) -> list[Document]:
             raise _too_deep(limits) from None
         line = error.problem_mark.line if error.problem_mark else 0
         source = "".join(text.splitlines()[line : line + 1])
-        detail = f"Not valid YAML or JSON: {error.problem}.{_syntax_hint(source)} (line {line + 1})"
+        hint = _syntax_hint(source)
+        if not hint and ":\xa0" in text:  # The parser stumbles only on a later line.
+            line = text.count("\n", 0, text.index(":\xa0"))
+            hint = " A no-break space follows ':' here; use a plain one."
+        detail = f"Not valid YAML or JSON: {error.problem}.{hint} (line {line + 1})"
         raise Invalid(detail, code="parse_error") from None
     except yaml.YAMLError as error:
         bad = yaml.reader.Reader.NON_PRINTABLE.search(text)
@@ -184,8 +188,6 @@ def _syntax_hint(line: str) -> str:
         return " This line is indented with no-break spaces; use plain ones."
     if re.search(r"[\[{].*\$\{", line):
         return " Between brackets or braces, a value that contains '${' needs quotes."
-    if ":\xa0" in line:
-        return " A no-break space follows ':' here; use a plain one."
     if line.startswith("```"):
         return " Leave out the ``` lines of Markdown."
     if line.count(": ") > 1:

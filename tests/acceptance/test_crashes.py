@@ -4,9 +4,13 @@ import shlex
 import threading
 from collections import Counter
 
+import pytest
+
 from jcs_client import JcsError
 from tests.support.files import write_tree
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 class Portal(threading.Thread):

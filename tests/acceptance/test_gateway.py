@@ -1,6 +1,7 @@
 """The gateway of a real `jcs up`, in front of real instances."""
 
 import json
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,8 @@ import requests
 from tests.support.services import Served, Steering
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pair(system, tmp_path_factory):
@@ -22,6 +25,7 @@ def pair(system, tmp_path_factory):
     served.ready(2)
     yield served
     system.client.delete_service(served.name)
+    shutil.rmtree(served.steering.folder)
 
 
 @pytest.fixture

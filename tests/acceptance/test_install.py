@@ -39,7 +39,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-def test_make_demo_trains_a_model_across_two_clusters(tmp_path):
+def test_make_demo_trains_a_model_across_two_clusters_and_serves_it(tmp_path):
     source = copy_of_checkout(tmp_path / "source")
 
     output = run("make", "demo", f"PYTHON={sys.executable}", cwd=source).decode()
@@ -47,6 +47,7 @@ def test_make_demo_trains_a_model_across_two_clusters(tmp_path):
     ran = re.findall(r"(\w+) +succeeded +(\S+)", output)
     assert ran == [("prepare", "demo-a"), ("train", "demo-b"), ("score", "demo-a")]
     assert float(re.search(r"Accuracy: ([\d.]+)", output)[1]) > 0.95
+    assert re.search(r"An instance on demo-[ab] reads it as 7", output)
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])

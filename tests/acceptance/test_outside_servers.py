@@ -10,6 +10,8 @@ from tests.support.servers import running_servers
 from tests.support.system import System, free_port
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def outside(tmp_path_factory):

@@ -10,6 +10,8 @@ from jcs_common.packing import BLOB_SIZE
 from tests.support.files import read_tree, write_tree
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 THREE_BLOBS = 2 * BLOB_SIZE + 1000
 _NUMBERS = itertools.count()
 

@@ -2,6 +2,7 @@ import re
 import stat
 
 import psutil
+import pytest
 
 from tests.support.commands import is_alive
 from tests.support.files import write_tree
@@ -31,7 +32,8 @@ def test_it_listens_on_loopback_only_and_without_debug_pages(system):
     processes = psutil.Process(system.process.pid).children(recursive=True)
     sockets = [each for process in processes if is_alive(process.pid) for each in _connections(process)]
 
-    assert {tuple(each.laddr) for each in sockets if each.status == "LISTEN"} == {("127.0.0.1", system.port)}
+    listening = {tuple(each.laddr) for each in sockets if each.status == "LISTEN"}
+    assert listening == {("127.0.0.1", system.port), ("127.0.0.1", system.port + 1)}
     assert "DEBUG" not in system.get("/no-such-page").text
 
 
@@ -61,6 +63,7 @@ def test_a_bad_setting_is_refused_by_name(system, tmp_path):
     assert "JCS_LEASE: '6' has no unit" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_stop_leaves_jobs_running_and_the_next_start_picks_them_up(own_system, puppet):
     task = own_system.client.run(puppet.command())
     puppet.await_start()
@@ -77,6 +80,7 @@ def test_a_stop_leaves_jobs_running_and_the_next_start_picks_them_up(own_system,
     assert own_system.output.count("password:") == 1
 
 
+@pytest.mark.slow
 def test_a_killed_supervisor_takes_its_processes_along_and_its_home_can_move(own_system, tmp_path):
     own_system.client.push(write_tree(tmp_path / "code", {"rows": "1\n"}), "code")
     own_system.client.wait(own_system.client.run("true", inputs={"code": "code"}), 60)

@@ -20,7 +20,7 @@ def test_the_command_gets_the_port_that_the_log_names(site, puppet):
 
 
 def test_wrappers_that_pick_the_same_port_end_up_with_their_own():
-    same_picks = 'say() { echo "$1"; }; port=19900; pick_port() { port=$((port + 1)); }; reserve_port; read -r _'
+    same_picks = 'say() { echo "jcs: $1"; }; port=19900; pick_port() { port=$((port + 1)); }; reserve_port; read -r _'
     command, wrappers = ["sh", "-c", f"exec 2>/dev/null\n{script('ranks')}\n{same_picks}"], []
     try:
         wrappers += [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(8)]

@@ -143,7 +143,7 @@ def test_why_names_the_quota_that_is_kept_for_an_earlier_job(scheduler, api, pup
 def test_why_gives_a_job_its_own_reason_and_not_that_of_its_line(scheduler, api):
     scheduler.add_cluster("other")
     for name in ("local", "other"):
-        push(api, name)
+        push(api, name, name.encode())
         api.start("true", inputs={"data": name}, clusters=name, resources={"cpu": 8})
     place.place()
     jobs = [api.start("true", inputs={"data": name}, strategy="data_locality") for name in ("local", "other")]

@@ -125,8 +125,8 @@ def test_an_instance_stops_only_once_every_live_gateway_has_let_go(scheduler, ap
     assert unfinished_jobs() == 0
 
 
-def test_the_autoscaler_never_goes_down_on_missing_counts(scheduler, api):
-    api.apply(IDLE)
+def test_the_autoscaler_never_goes_down_on_missing_counts(scheduler, api, steering):
+    api.apply(steering.definition(instances={"min": 0, "max": 2}))
 
     def wanted_much_later():
         Service.objects.update(marks=dict.fromkeys(Service.objects.get().marks, 0))
@@ -135,6 +135,7 @@ def test_the_autoscaler_never_goes_down_on_missing_counts(scheduler, api):
 
     report(load={Service.objects.get().pk: 9})
     assert wanted_much_later() == 2
+    scheduler.settle("ready", "ready")
     report()
     Gateway.objects.update(reported_at=F("reported_at") - timedelta(minutes=1))
     assert wanted_much_later() == 2

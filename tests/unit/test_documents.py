@@ -171,3 +171,15 @@ def test_several_definitions_keep_their_own_lines(text):
 def test_nesting_past_the_parsers_own_limit_names_ours():
     with pytest.raises(Invalid, match="deeper than the limit of 20"):
         load_one(b"a: " + b"[" * 100_000, Limits())
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("a: 1\nb:\xa02\nc: 3\n", "no-break space"),
+        ("a:\xa01\nb: 2\n", "no-break space"),
+        ("```yaml\na: 1\n```\n", "Markdown"),
+    ],
+)
+def test_what_pasting_leaves_in_a_file_is_named(text, hint):
+    assert hint in problem_of(load, text).detail

@@ -35,7 +35,8 @@ def test_a_job_succeeds_only_by_returning_its_output():
 def test_an_attempt_only_moves_forwards_and_can_always_close():
     order = list(Phase)
     for index, phase in enumerate(order[:-1]):
-        assert {Phase.CLOSED} <= PHASE_MOVES[phase] <= set(order[index + 1 :])
+        for_a_fetch = {Phase.RETURNING} if phase == Phase.CLEANING else set()
+        assert {Phase.CLOSED} <= PHASE_MOVES[phase] - for_a_fetch <= set(order[index + 1 :])
 
 
 def test_the_stored_ranks_of_priorities_never_change():

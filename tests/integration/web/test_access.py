@@ -1,5 +1,8 @@
 """Roles, and isolation between projects, on every route of the schema."""
 
+import hashlib
+import json
+
 import pytest
 
 from tests.integration.harness import Api
@@ -16,6 +19,7 @@ IN_A_PROJECT = {
     "GET jobs/": (200, 400),
     "GET jobs/{id}/": (200, 404),
     "POST jobs/{id}/cancel/": (403, 404),
+    "POST jobs/{id}/fetch/": (403, 404),
     "GET jobs/{id}/events/": (200, 404),
     "GET jobs/{id}/explain/": (200, 404),
     "GET jobs/{id}/logs/": (200, 404),
@@ -25,6 +29,28 @@ IN_A_PROJECT = {
     "POST packages/{name}/versions/": (403, 400),
     "GET packages/{name}/versions/{number}/": (200, 400),
     "GET packages/{name}/versions/{number}/archive/": (200, 400),
+    "DELETE packages/{name}/": (403, 400),
+    "POST packages/{name}/register/": (403, 400),
+    "DELETE packages/{name}/versions/{number}/": (403, 400),
+    "GET packages/{name}/versions/{number}/layout/": (200, 400),
+    "GET packages/{name}/versions/{number}/blobs/{digest}/": (200, 400),
+    "PUT packages/{name}/versions/{number}/copies/{cluster}/": (403, 400),
+    "DELETE packages/{name}/versions/{number}/copies/{cluster}/": (403, 400),
+    "POST uploads/": (403, 400),
+    "DELETE uploads/{id}/": (403, 400),
+    "GET uploads/{id}/base/": (403, 400),
+    "POST uploads/{id}/blobs/{digest}/": (403, 400),
+    "PUT uploads/{id}/blobs/{digest}/": (403, 400),
+    "GET services/": (200, 400),
+    "POST services/": (403, 400),
+    "GET services/{name}/": (200, 400),
+    **{f"{method} services/{{name}}/": (403, 400) for method in ("PUT", "PATCH", "DELETE")},
+    **{f"POST services/{{name}}/{verb}/": (403, 400) for verb in ("scale", "stop", "start", "restart", "rollback")},
+    "GET services/{name}/instances/": (200, 400),
+    "GET services/{name}/instances/{id}/": (200, 400),
+    "DELETE services/{name}/instances/{id}/": (403, 400),
+    **{f"POST services/{{name}}/instances/{{id}}/{verb}/": (403, 400) for verb in ("stop", "start", "restart")},
+    "POST apply/": (403, 400),
     "GET secrets/": (200, 400),
     "POST secrets/": (403, 400),
     "GET secrets/{name}/": (200, 400),
@@ -49,14 +75,21 @@ def status_of(api):
     push(api, "weights", query="project=vision")
     add_catalogue(api, "default", "vision")
     ids = {"tasks": task["id"], "jobs": task["jobs"][0]["id"], "tokens": 1}
+    service = {"name": "default", "command": "x"}
+    ids["services"] = api.post("services/?project=vision", service, status=201)["running"][0]["id"]
+    ids["uploads"] = api.post("uploads/?project=vision", {}, status=201)["id"]
+    bodies = {"POST services/": service, "POST apply/": {"kind": "Service", **service}, "POST uploads/": {}}
+    bodies["POST services/{name}/scale/"] = {"instances": 2}
+    others = {"number": 1, "digest": hashlib.sha256(b"x").hexdigest(), "cluster": "local"}
     named = {"packages": "weights", "projects": "vision", "clusters": "local"}
 
     def call(caller, route):
         method, template = route.split()
         noun = template.partition("/")[0]
-        path = template.format(id=ids.get(noun), name=named.get(noun, "default"), number=1)
-        query = "" if "{id}" in template else "?project=vision"
-        return caller.http.generic(method, f"/api/v1/{path}{query}", "command: x").status_code
+        path = template.format(id=ids.get(noun), name=named.get(noun, "default"), **others)
+        query = "" if "{id}" in template and noun in ("tasks", "jobs", "tokens") else "?project=vision"
+        body = json.dumps(bodies.get(route, {"command": "x"}))
+        return caller.http.generic(method, f"/api/v1/{path}{query}", body).status_code
 
     return call
 

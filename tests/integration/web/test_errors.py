@@ -32,7 +32,7 @@ def test_a_post_without_the_last_slash_is_told_so_and_not_redirected(api):
 
 
 def test_routes_that_are_not_built_say_so(api):
-    for path in ("services/", "services/chat/", "webhooks/", "usage/", "events/?after=1"):
+    for path in ("webhooks/", "usage/", "events/?after=1"):
         assert refusal(api, "GET", path, status=404)[0] == "not_supported", path
 
 
