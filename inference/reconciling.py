@@ -190,15 +190,14 @@ class _Change:
         avoid = {name for each in self._setbacks if each.revision == slot.revision for name in each.errors if name}
         try:
             with transaction.atomic():
-                instance.job, instance.revision = (
-                    revisions.launch(service, revision, slot.pin, instance.pk, avoid),
-                    revision,
-                )
+                instance.job = revisions.launch(service, revision, slot.pin, instance.pk, avoid)
         except Refusal as refusal:
             delay = max(settings.JCS_RETRY_DELAY_SECONDS, 1)
             self._setbacks = setbacks.add(self._setbacks, slot, slot.pin, str(refusal), now, now, delay)
             self._refused.add(slot)
-        return slot not in self._refused
+            return False
+        instance.revision = revision
+        return True
 
     def _instance_event(self, instance: Instance, previous: str | None) -> None:
         facts = {"instance": instance.pk, "job": instance.job_id, "cluster": instance.job.cluster or None}
