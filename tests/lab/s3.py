@@ -45,7 +45,7 @@ class S3(Lab):
             "master.telemetry": "false",
             "master.peers": "none",
             "master.volumeSizeLimitMB": 2048,
-            "volume.max": 500,
+            "volume.max": 5000,
             "volume.minFreeSpace": "100MiB",
             "filer.localSocket": self.folder / "filer.sock",
             "s3": "true",
@@ -54,7 +54,12 @@ class S3(Lab):
             "s3.port.iceberg": 0,
         }
         arguments = [f"-{name}={value}" for name, value in flags.items()]
-        env = {"TMPDIR": self.folder, "AWS_EC2_METADATA_DISABLED": "true"}
+        env = {
+            "TMPDIR": self.folder,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            # A bucket would take seven volumes, and writes fail once there are volume.max of them.
+            "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
+        }
         self._server = self.spawn("weed", SEAWEEDFS_BIN / "weed", "server", *arguments, env=env)
         self.wait_for("S3 to answer", self._answers)
 
