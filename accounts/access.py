@@ -8,7 +8,8 @@ from django.db.models import QuerySet
 
 from accounts.models import DEFAULT_PROJECT, Project, Role
 from jcs_common.definitions import by_name
-from jcs_common.errors import Forbidden, Invalid
+from jcs_common.errors import Forbidden, Invalid, shown
+from jcs_common.names import normalise
 
 
 def default_project_among(names: Collection[str]) -> str:
@@ -50,3 +51,19 @@ class Caller:
     def require_member(self, project: Project) -> None:
         if not self.is_member(project):
             raise Forbidden(f"{self.user} may only view the project {project.name!r}.")
+
+    def administered(self) -> QuerySet[Project]:
+        if self.user.is_superuser:
+            return Project.objects.all()
+        return Project.objects.filter(memberships__user=self.user, memberships__role=Role.ADMIN)
+
+    def require_admin(self, project: Project) -> None:
+        if not self.administered().contains(project):
+            raise Forbidden(f"This is only for the admins of the project {project.name!r}.")
+
+    def project_to_change(self, in_document: str | None, in_request: str | None, noun: str) -> Project:
+        if in_document and in_request and normalise(in_document) != normalise(in_request):
+            detail = f"The {noun} says {shown(in_document)}, but the request says {shown(in_request)}."
+            raise Invalid(detail, attr="project")
+        self.require_member(project := self.project(in_document or in_request))
+        return project

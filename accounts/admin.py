@@ -1,27 +1,39 @@
 from typing import Any
 
 from django.conf import settings
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
 from django.forms import ModelForm, ValidationError
 from django.http import HttpRequest
 from unfold import forms
-from unfold.admin import ModelAdmin
 
 from accounts.access import Caller
 from accounts.definitions import ProjectDefinition
-from accounts.models import Membership, Project, Secret, Token
+from accounts.models import Membership, Project, RetiredSecret, Secret, Token
+from accounts.secrets import delete_secret
 from accounts.tokens import issue_token, revoke_token
+from jcs_common.errors import Throttled
 from jcs_common.names import check_name
-from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin
+from jcs_common.web.admin import AuditedAdmin, DefinitionAdmin, ReadOnlyAdmin
 
 admin.site.unregister([User, Group])
 
 
+class LoginForm(forms.AuthenticationForm):
+    def clean(self) -> Any:
+        try:
+            return super().clean()
+        except Throttled as refusal:
+            raise ValidationError(str(refusal)) from None
+
+
+admin.site.login_form = LoginForm
+
+
 @admin.register(User)
-class UserAdmin(auth_admin.UserAdmin[User], ModelAdmin):
+class UserAdmin(auth_admin.UserAdmin[User], AuditedAdmin):
     form = forms.UserChangeForm
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
@@ -33,7 +45,7 @@ class UserAdmin(auth_admin.UserAdmin[User], ModelAdmin):
 
 
 @admin.register(Group)
-class GroupAdmin(auth_admin.GroupAdmin, ModelAdmin):
+class GroupAdmin(auth_admin.GroupAdmin, AuditedAdmin):
     pass
 
 
@@ -67,7 +79,7 @@ class TokenForm(ModelForm[Token]):
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
     form = TokenForm
-    list_display = ["name", "user", "project", "created_at", "revoked_at"]
+    list_display = ["name", "user", "project", "is_portal", "created_at", "expires_at", "last_used_at", "revoked_at"]
     list_select_related = ["user", "project"]
     search_fields = ["name", "user__username"]
     actions = ["revoke"]
@@ -76,18 +88,14 @@ class TokenAdmin(ReadOnlyAdmin):
         return self.has_operate_permission(request)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        return self.list_display if obj else ["name", "user", "project"]
+        return self.list_display if obj else ["name", "user", "project", "is_portal", "expires_at"]
 
     def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
-        token, request.new_token = issue_token(obj.user, obj.name, obj.project)  # type: ignore[attr-defined]
-        obj.pk = token.pk
+        token, secret = issue_token(obj.user, obj.name, obj.project, expires_at=obj.expires_at, is_portal=obj.is_portal)
+        obj.pk, request.new_token = token.pk, secret  # type: ignore[attr-defined]
 
     def response_add(self, request: HttpRequest, obj: Token, post_url_continue: Any = None) -> Any:
-        # Rendered at once: a redirect would carry the secret through a cookie or the session table.
-        secret = request.new_token  # type: ignore[attr-defined]
-        self.message_user(request, f"Copy the token now; it is not shown again: {secret}", messages.WARNING)
-        request.method = "GET"
-        return self.change_view(request, str(obj.pk))
+        return self.show_once(request, obj, "token", request.new_token)  # type: ignore[attr-defined]
 
     @admin.action(description="Revoke", permissions=["operate"])
     def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
@@ -102,3 +110,15 @@ class SecretAdmin(ReadOnlyAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.has_operate_permission(request)
+
+    def delete_model(self, request: HttpRequest, obj: Secret) -> None:
+        delete_secret(obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Secret]) -> None:
+        for secret in queryset:
+            delete_secret(secret)
+
+
+@admin.register(RetiredSecret)
+class RetiredSecretAdmin(ReadOnlyAdmin):
+    list_display = fields = ["name", "project", "retired_at"]

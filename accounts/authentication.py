@@ -1,14 +1,19 @@
 from typing import Any, cast
 
 from django.contrib.auth.models import User
+from django.http import HttpRequest
 from drf_spectacular.authentication import BasicScheme
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework import authentication, exceptions
 from rest_framework.request import Request
 
+from accounts import acting, tokens
 from accounts.access import Caller
 from accounts.models import Project, Token
-from accounts.tokens import find_token
+
+PROJECT_PARAMETER = OpenApiParameter("project", str, description="Default: the token's project.")
+LIST_PROJECT_PARAMETER = OpenApiParameter("project", str, description="Default: all that the caller may see.")
 
 
 class BearerAuthentication(authentication.BaseAuthentication):
@@ -16,11 +21,11 @@ class BearerAuthentication(authentication.BaseAuthentication):
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        token = find_token(secret.strip())
+        token = tokens.find_token(secret.strip())
         if token is None:
-            raise exceptions.AuthenticationFailed("The token is unknown or has been revoked.")
-        _refuse_acting_as(request)
-        return token.user, token
+            raise exceptions.AuthenticationFailed(tokens.UNUSABLE)
+        tokens.note_use(token)
+        return _user_served(request, token.user, token.is_portal), token
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
@@ -28,16 +33,18 @@ class BearerAuthentication(authentication.BaseAuthentication):
 
 class PasswordAuthentication(authentication.BasicAuthentication):
     def authenticate_credentials(self, userid: str, password: str, request: Any = None) -> tuple[Any, None]:
-        if "\0" in userid:  # PostgreSQL cannot look it up.
-            raise exceptions.AuthenticationFailed("Invalid username/password.")
         user, _ = super().authenticate_credentials(userid, password, request)
-        _refuse_acting_as(request)
-        return user, None
+        return _user_served(request, user, is_portal=False), None
 
 
-def _refuse_acting_as(request: Request) -> None:
-    if "JCS-Act-As" in request.headers:
-        raise exceptions.PermissionDenied("JCS-Act-As is not supported by this version of JCS.", "not_supported")
+def _user_served(request: Request, owner: User, is_portal: bool) -> User:
+    if (header := request.headers.get(acting.HEADER)) is None:
+        return owner
+    # WSGI reads a header's bytes as Latin-1.
+    name = acting.named_user(header.encode("latin-1", "replace").decode(errors="replace"), is_portal)
+    user = None if "\0" in name else User.objects.filter(username=name, is_active=True).first()
+    acting.check_user(name, user.is_superuser if user else None, owner.is_superuser)
+    return cast(User, user)
 
 
 class PasswordScheme(BasicScheme):
@@ -49,12 +56,30 @@ class BearerScheme(OpenApiAuthenticationExtension):
     name = "bearer"
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer"}
+        about = f"A portal's token may add the header `{acting.HEADER}: USERNAME`."
+        return {"type": "http", "scheme": "bearer", "description": about}
+
+
+def token_of(request: HttpRequest) -> Token | None:
+    token = getattr(request, "auth", None)
+    return token if isinstance(token, Token) else None
 
 
 def caller_of(request: Request) -> Caller:
-    return Caller(cast(User, request.user), request.auth.project if isinstance(request.auth, Token) else None)
+    user, token = cast(User, request.user), token_of(request)
+    project = token.project if token else None
+    if token and project and token.user != user and not Caller(user).projects().contains(project):
+        project = None  # The portal's own default means nothing to this user.
+    return Caller(user, project)
+
+
+def admin_caller(request: HttpRequest) -> Caller:
+    return Caller(cast(User, request.user))
 
 
 def project_of(request: Request) -> Project:
     return caller_of(request).project(request.query_params.get("project"))
+
+
+def projects_listed(request: Request) -> Any:
+    return [project_of(request)] if request.query_params.get("project") else caller_of(request).projects()

@@ -1,10 +1,13 @@
 from typing import Annotated, Any
 
 from django.contrib.auth.models import User
+from django.db import transaction
 
+from accounts.access import Caller
 from accounts.models import Membership, Project, Role
-from jcs_common.definitions import Definition, DefinitionSpec
-from jcs_common.errors import Invalid, unknown
+from jcs_common.definitions import Definition, DefinitionSpec, by_name, lock_definitions
+from jcs_common.errors import Forbidden, Invalid, NotFound, shown, unknown
+from jcs_common.names import normalise
 from jcs_common.schema import keyword
 
 
@@ -14,14 +17,42 @@ class ProjectSpec(DefinitionSpec):
 
 
 class ProjectDefinition(Definition[Project, ProjectSpec]):
+    """Operators make and delete projects. A project's admins may change it."""
+
     model = Project
     spec = ProjectSpec
+
+    def __init__(self, caller: Caller | None = None) -> None:
+        self._limited_to = caller if caller and not caller.user.is_superuser else None
+
+    def identity(self, spec: ProjectSpec) -> dict[str, Any]:
+        self.check_may_change(spec.name)
+        return super().identity(spec)
+
+    def check_may_change(self, name: str) -> None:
+        if self._limited_to and not self._limited_to.administered().filter(name=normalise(name)).exists():
+            raise Forbidden("Only operators may make a project, and only they and its admins may change one.")
+
+    def project_of(self, row: Project) -> Project:
+        return row
+
+    @transaction.atomic
+    def set_role(self, project: Project, username: str, role: Role | None) -> None:
+        """None removes the user. The other members stay as they are, whoever is changing them."""
+        lock_definitions()
+        fields = self.describe(by_name(Project.objects.all(), project.name))
+        if fields["members"].pop(username, None) is None and role is None:
+            raise NotFound(f"{shown(username)} is not in the project {project.name!r}.")
+        fields["members"] |= {username: role} if role else {}
+        self.apply(self.parse(fields))
 
     def write(self, row: Project, spec: ProjectSpec) -> None:
         users = User.objects.in_bulk(spec.members, field_name="username")
         for username in spec.members:
             if username not in users:
-                detail = unknown("user", username, User.objects.values_list("username", flat=True))
+                detail = f"Unknown user {shown(username)}."
+                if not self._limited_to:  # Only operators may learn who else there is.
+                    detail = unknown("user", username, User.objects.values_list("username", flat=True))
                 raise Invalid(detail, code="unknown_user", attr=f"members.{username}")
         row.description = spec.description
         row.save()

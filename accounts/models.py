@@ -1,5 +1,8 @@
 from django.contrib.auth.models import User
 from django.db import models
+from django.db.models.functions import Now
+
+from jcs_common.encryption import EncryptedText
 
 DEFAULT_PROJECT = "default"
 
@@ -43,7 +46,10 @@ class Token(models.Model):
         related_name="+",
         help_text="Used when a request names none.",
     )
+    is_portal = models.BooleanField("portal", default=False, help_text="It may act for other users, with JCS-Act-As.")
     created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True, blank=True)
+    last_used_at = models.DateTimeField(null=True, blank=True, help_text="To within a minute.")
     revoked_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:
@@ -53,13 +59,25 @@ class Token(models.Model):
 class Secret(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="secrets", db_index=False)
     name = models.CharField()
-    encrypted_value = models.TextField(editable=False)
+    encrypted_value = EncryptedText(editable=False)
     updated_by = models.CharField()
     created_at = models.DateTimeField(auto_now_add=True)
     updated_at = models.DateTimeField(auto_now=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="secret_name_in_project")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class RetiredSecret(models.Model):
+    """A value that has been replaced or deleted. It is kept while a job that was given it could still print it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    name = models.CharField()
+    encrypted_value = EncryptedText(editable=False)
+    retired_at = models.DateTimeField(db_default=Now())
 
     def __str__(self) -> str:
         return self.name

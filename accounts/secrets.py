@@ -1,17 +1,23 @@
-"""A project's secrets. Only a job's launch ever reads one back."""
+"""A project's secrets. They are read back only to launch a job, and to mask its log."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Annotated
 
 from django.contrib.auth.models import User
+from django.db import transaction
 from pydantic import AfterValidator, Field
 
-from accounts.models import Project, Secret
-from jcs_common.encryption import decrypt, encrypt
+from accounts.models import Project, RetiredSecret, Secret
+from jcs_common import audit
+from jcs_common.definitions import lock_definitions
+from jcs_common.encryption import CannotDecrypt, decrypt, encrypt
 from jcs_common.names import check_variable_name
 from jcs_common.schema import Scalar, Schema
 
 MAX_VALUE_BYTES = 64 << 10
+COMMIT_DELAY = timedelta(minutes=1)  # A value can still be read between its retirement and the commit of that.
 
 
 def _within_limit(value: str) -> str:
@@ -25,12 +31,42 @@ class SecretSpec(Schema):
     value: Annotated[Scalar, Field(min_length=1), AfterValidator(_within_limit)]
 
 
+@transaction.atomic
 def set_secret(project: Project, spec: SecretSpec, user: User) -> tuple[Secret, bool]:
+    _retire(project, spec.name)
     fields = {"encrypted_value": encrypt(spec.value), "updated_by": user.username}
-    return project.secrets.update_or_create(name=spec.name, defaults=fields)
+    secret, is_new = project.secrets.update_or_create(name=spec.name, defaults=fields)
+    audit.record("create" if is_new else "update", secret, project)
+    return secret, is_new
+
+
+@transaction.atomic
+def delete_secret(secret: Secret) -> None:
+    _retire(secret.project, secret.name)
+    audit.record("delete", secret, secret.project)
+    secret.project.secrets.filter(name=secret.name).delete()
+
+
+def _retire(project: Project, name: str) -> None:
+    lock_definitions()  # Keeps out rival writes, and a change of key.
+    if old := project.secrets.filter(name=name).first():
+        RetiredSecret.objects.create(project=project, name=name, encrypted_value=old.encrypted_value)
 
 
 def read_secrets(project_id: int, names: Collection[str]) -> dict[str, str]:
     """Those of `names` that exist."""
     rows = Secret.objects.filter(project=project_id, name__in=names) if names else []
     return {secret.name: decrypt(secret.encrypted_value) for secret in rows}
+
+
+def values_since(project_id: int, names: Collection[str], since: datetime) -> set[str]:
+    """All that these secrets have been, from then on."""
+    if not names:
+        return set()
+    # In this order, so that one that is retired meanwhile is seen twice rather than never.
+    values = set(read_secrets(project_id, names).values())
+    retired = RetiredSecret.objects.filter(project=project_id, name__in=names, retired_at__gte=since - COMMIT_DELAY)
+    for each in retired:
+        with suppress(CannotDecrypt):  # Setting a secret again is the cure for a lost key.
+            values.add(decrypt(each.encrypted_value))
+    return values

@@ -1,29 +1,62 @@
 import hashlib
 import secrets
+from collections.abc import Collection
+from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from accounts.models import Project, Token
+from jcs_common import audit
+from jcs_common.leases import update_unlocked
+
+UNUSABLE = "The token is unknown, has expired or has been revoked."
+_USE_NOTED_EVERY = timedelta(minutes=1)  # A write for each request would be most of its cost.
 
 
-def issue_token(user: User, name: str, project: Project | None = None) -> tuple[Token, str]:
+@transaction.atomic
+def issue_token(
+    user: User,
+    name: str,
+    project: Project | None = None,
+    *,
+    expires_at: datetime | None = None,
+    is_portal: bool = False,
+) -> tuple[Token, str]:
     """A new token and its secret, which cannot be shown again."""
     secret = f"jcs_{secrets.token_urlsafe(32)}"
-    return Token.objects.create(user=user, name=name, project=project, digest=digest_of(secret)), secret
+    token = user.tokens.create(
+        name=name, project=project, digest=digest_of(secret), expires_at=expires_at, is_portal=is_portal
+    )
+    audit.record("create", token, portal=is_portal, expires_at=expires_at)
+    return token, secret
 
 
 def usable_tokens() -> QuerySet[Token]:
-    return Token.objects.filter(revoked_at=None, user__is_active=True)
+    return Token.objects.filter(Q(expires_at=None) | Q(expires_at__gt=Now()), revoked_at=None, user__is_active=True)
 
 
 def find_token(secret: str) -> Token | None:
     return usable_tokens().select_related("user", "project").filter(digest=digest_of(secret)).first()
 
 
+def note_use(token: Token) -> None:
+    if token.last_used_at is None or timezone.now() - token.last_used_at > _USE_NOTED_EVERY:
+        note_uses([token.digest])
+
+
+def note_uses(digests: Collection[str]) -> None:
+    is_due = Q(last_used_at=None) | Q(last_used_at__lt=Now() - _USE_NOTED_EVERY)
+    update_unlocked(Token.objects.filter(is_due, digest__in=digests), last_used_at=Now())
+
+
+@transaction.atomic
 def revoke_token(token: Token) -> None:
-    Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=Now())
+    if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=Now()):
+        audit.record("revoke", token)
 
 
 def digest_of(secret: str) -> str:

@@ -42,6 +42,7 @@ class NodeSerializer(serializers.Serializer[Any]):
 class ClusterSerializer(DefinitionSerializer):
     driver = serializers.CharField()
     status = serializers.ChoiceField(ClusterStatus.choices)
+    projects = serializers.ListField(child=serializers.CharField(), allow_null=True, help_text="Null allows all.")
     machine = serializers.CharField(allow_null=True)
     workdir = serializers.CharField(allow_null=True)
     ssh = serializers.DictField(allow_null=True, help_text=_OPERATORS_ONLY)

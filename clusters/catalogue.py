@@ -1,22 +1,13 @@
 """Flavours and images: names that jobs use in place of resources and references."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from clusters.models import Cluster, Flavour, Image
-from clusters.resources import ResourcesSpec
+from clusters.resources import ImageReference, ResourcesSpec
 from jcs_common.definitions import Definition, DefinitionSpec, by_name
 from jcs_common.schema import FieldError, Reference
-
-
-def _reference(text: str) -> str:
-    if not (text := text.strip()) or text.startswith("-") or not text.isprintable():
-        raise ValueError("An image's reference or path is one line, and does not start with '-'.")
-    return text
-
-
-ImageReference = Annotated[str, Field(max_length=2000), AfterValidator(_reference)]
 
 
 class FlavourSpec(DefinitionSpec):

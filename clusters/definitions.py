@@ -7,13 +7,14 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
+from accounts.models import Project
 from clusters import connections, credentials, health
 from clusters.drivers.base import Driver
 from clusters.drivers.registry import drivers
 from clusters.models import Cluster, Health
 from clusters.occupancy import occupancy_of
 from clusters.spec import ClusterSpec
-from jcs_common.definitions import Definition
+from jcs_common.definitions import Definition, all_by_name
 from jcs_common.errors import Conflict, Invalid, unknown
 from jcs_common.quantities import format_duration, format_size, parse_duration, parse_size
 from jcs_common.schema import given
@@ -70,6 +71,7 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
             "name": row.name,
             "driver": row.driver,
             "status": str(row.status),
+            "projects": row.projects,
             "machine": row.machine or None,
             "workdir": row.workdir or None,
             "ssh": row.ssh or None,
@@ -98,6 +100,10 @@ def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:
     for name in _AS_WRITTEN:
         setattr(row, name, getattr(spec, name))
     row.status = spec.status
+    # Leaving the list out must never open a cluster.
+    if "projects" in spec.model_fields_set and spec.projects != row.projects:
+        all_by_name(Project.objects.all(), spec.projects or [], "projects")
+        row.projects = spec.projects
     row.ssh = dict(given(spec.ssh)) if spec.ssh else {}
     row.options = dict(given(driver.options_schema.parse(spec.options, settings.JCS_LIMITS, at="options")))
     row.credentials = credentials.hide(row.ssh, row.options, driver.secret_options, row.credentials)

@@ -12,6 +12,7 @@ from clusters.errors import Busy, ClusterError
 from clusters.inventory import as_declared
 from clusters.models import Cluster, ClusterStatus, Health
 from clusters.occupancy import occupancy_of
+from events import outbox
 from events.models import Event, subject_of
 from jcs_common import database
 from jcs_common.backoff import backoff
@@ -95,4 +96,4 @@ def _record(cluster: Cluster, **observed: Any) -> None:
         if Health.UNREACHABLE in (before, cluster.health):
             logger.warning("Cluster %s is %s. %s", cluster, cluster.health, cluster.message)
         data = {"cluster": cluster.name, "health": cluster.health, "message": cluster.message}
-        Event.objects.create(type=f"cluster.{cluster.health}", timestamp=Now(), subject=subject_of(cluster), data=data)
+        outbox.write([Event(type=f"cluster.{cluster.health}", timestamp=Now(), subject=subject_of(cluster), data=data)])

@@ -9,7 +9,7 @@ from clusters.drivers.base import Abilities, ClusterConfig, Driver
 from clusters.drivers.registry import drivers
 from clusters.errors import Unavailable
 from clusters.resources import Node
-from jcs_common.encryption import CannotDecrypt
+from jcs_common.encryption import CannotDecrypt, EncryptedText
 from jcs_common.home import Home
 
 
@@ -30,13 +30,13 @@ class Cluster(models.Model):
     name = models.CharField(unique=True)
     driver = models.CharField()
     status = models.CharField(choices=ClusterStatus, default=ClusterStatus.ONLINE)
+    # Names, not links: deleting the last one listed must not open the cluster to all.
+    projects = models.JSONField(null=True, blank=True, help_text="Those that may use it; null allows all.")
     machine = models.CharField(blank=True, help_text="The machine whose workers run its steps; empty for any.")
     workdir = models.CharField(blank=True)
     ssh = models.JSONField(default=dict, blank=True)
     options = models.JSONField(default=dict, blank=True)
-    credentials = models.TextField(
-        blank=True, editable=False, help_text="Encrypted; ssh and options have placeholders."
-    )
+    credentials = EncryptedText(blank=True, editable=False, help_text="Encrypted; ssh and options have placeholders.")
     allow_options = models.JSONField(default=list, blank=True)
     capacity = models.JSONField(default=dict, blank=True)
     node_groups = models.JSONField(default=list, blank=True)
@@ -74,6 +74,9 @@ class Cluster(models.Model):
     @property
     def nodes(self) -> list[Node] | None:
         return None if self.inventory is None else [Node.from_json(node) for node in self.inventory]
+
+    def is_open_to(self, project: str) -> bool:
+        return self.projects is None or project in self.projects
 
     @property
     def reachable_from_here(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any
 
-from pydantic import WithJsonSchema
+from pydantic import AfterValidator, Field, WithJsonSchema
 
 from jcs_common.errors import shown
 from jcs_common.quantities import format_cpu, parse_cpu, parse_size
@@ -127,6 +127,13 @@ def in_cpus(amounts: Mapping[str, int]) -> dict[str, float]:
     return {name: amount / 1000 if name == "cpu" else amount for name, amount in amounts.items()}
 
 
+def _reference(text: str) -> str:
+    if not (text := text.strip()) or text.startswith("-") or not text.isprintable():
+        raise ValueError("An image's reference or path is one line, and does not start with '-'.")
+    return text
+
+
+ImageReference = Annotated[str, Field(max_length=2000), AfterValidator(_reference)]
 _NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
 Cpu = Annotated[str, canonical(parse_cpu, format_cpu), _NUMBER_OR_TEXT]
 AcceleratorCount = Annotated[str, canonical(Accelerators.parse, str), _NUMBER_OR_TEXT]

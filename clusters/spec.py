@@ -4,7 +4,7 @@ import posixpath
 import shlex
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
 from clusters.drivers.registry import drivers
 from clusters.models import ClusterStatus
@@ -12,7 +12,7 @@ from clusters.resources import DEVICE_VARIABLES, Accelerators, ResourcesSpec
 from clusters.shells.ssh_spec import SshSpec
 from jcs_common.definitions import DefinitionSpec
 from jcs_common.errors import shown, unknown
-from jcs_common.schema import FieldError, Name, PositiveDuration, Schema, Several, Size, keyword
+from jcs_common.schema import FieldError, Name, PositiveDuration, Reference, Schema, Several, Size, keyword
 
 
 def _one_type_each(capacity: ResourcesSpec) -> ResourcesSpec:
@@ -34,6 +34,11 @@ def _direct(value: Any) -> Any:
     return None if isinstance(value, str) else value
 
 
+def _all_or_names(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() == "all" else value
+
+
+_NAMES_OR_ALL = WithJsonSchema({"type": ["array", "string", "null"], "items": {"type": "string"}})
 Capacity = Annotated[ResourcesSpec, AfterValidator(_one_type_each)]
 TypeName = Annotated[str, AfterValidator(_type_name)]
 
@@ -50,6 +55,9 @@ class Bootstrap(Schema):
 class ClusterSpec(DefinitionSpec):
     driver: str
     status: Annotated[ClusterStatus, keyword(ClusterStatus)] = ClusterStatus.ONLINE
+    projects: Annotated[Several[Reference] | None, BeforeValidator(_all_or_names), _NAMES_OR_ALL] = Field(
+        None, description="Those that may use it, or `all`. Default: those that it is open to; for a new one, all."
+    )
     machine: Name | None = Field(None, description="For one reached without a network. Default: this machine.")
     workdir: str | None = Field(None, description="Seen by every node. Default for a local one: a folder in the home.")
     ssh: SshSpec | None = None

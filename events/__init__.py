@@ -1,1 +1,1 @@
-"""The outbox: every change writes its event here, in the transaction that makes the change."""
+"""The outbox that every change writes to, the feed and webhooks that read it, and the audit trail."""

@@ -1,21 +1,17 @@
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from django.contrib import admin
-from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from accounts.access import Caller
+from accounts.authentication import admin_caller
 from inference import operations
 from inference.definitions import ServiceDefinition
 from inference.models import Checkup, Gateway, Instance, Revision, Service
 from inference.states import Intent
 from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin, ReadOnlyInline
-
-
-def _caller(request: HttpRequest) -> Caller:
-    return Caller(cast(User, request.user))
 
 
 class InstanceInline(ReadOnlyInline):
@@ -37,7 +33,7 @@ class ServiceAdmin(DefinitionAdmin):
     actions = ["stop", "start", "restart", "roll_back"]
 
     def kind_for(self, request: HttpRequest) -> ServiceDefinition:
-        return ServiceDefinition(_caller(request))
+        return ServiceDefinition(admin_caller(request))
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).filter(deleted_at=None).select_related("project")
@@ -48,7 +44,7 @@ class ServiceAdmin(DefinitionAdmin):
     def _each(
         self, request: HttpRequest, rows: QuerySet[Service], act: Callable[[Service, Caller], None], done: str
     ) -> None:
-        self.act_on_each(request, rows, lambda service: act(service, _caller(request)), done)
+        self.act_on_each(request, rows, lambda service: act(service, admin_caller(request)), done)
 
     @admin.action(description="Stop", permissions=["operate"])
     def stop(self, request: HttpRequest, rows: QuerySet[Service]) -> None:
@@ -76,7 +72,9 @@ class InstanceAdmin(ReadOnlyAdmin):
     actions = ["stop", "start", "restart", "end"]
 
     def _each(self, request: HttpRequest, rows: QuerySet[Instance], intent: Intent, done: str) -> None:
-        self.act_on_each(request, rows, lambda each: operations.change_instance(each, _caller(request), intent), done)
+        self.act_on_each(
+            request, rows, lambda each: operations.change_instance(each, admin_caller(request), intent), done
+        )
 
     @admin.action(description="Stop", permissions=["operate"])
     def stop(self, request: HttpRequest, rows: QuerySet[Instance]) -> None:

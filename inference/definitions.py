@@ -5,7 +5,6 @@ from inference import operations, revisions
 from inference.models import Service
 from inference.spec import POLICY_FIELDS, ServiceSpec
 from jcs_common.definitions import Definition
-from jobs.services.submit import project_for
 
 
 class ServiceDefinition(Definition[Service, ServiceSpec]):
@@ -24,7 +23,7 @@ class ServiceDefinition(Definition[Service, ServiceSpec]):
         return self._caller
 
     def identity(self, spec: ServiceSpec) -> dict[str, Any]:
-        project = project_for(self.caller, spec.project, self._project, "service")
+        project = self.caller.project_to_change(spec.project, self._project, "service")
         return {"project": project, "name": spec.name, "deleted_at": None}
 
     def write(self, row: Service, spec: ServiceSpec) -> None:
@@ -33,6 +32,7 @@ class ServiceDefinition(Definition[Service, ServiceSpec]):
         policy["instances"]["max"] = spec.instances.most
         if not row.pk:
             row.user, row.policy = self.caller.user, policy
+            row.state = ""  # So that its first state is an event too.
             row.save()
         revisions.adopt(row, spec, self.caller)
         revisions.check_model_is_free(row, row.target.model)

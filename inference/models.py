@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from accounts.models import Project
 from inference.states import GONE, InstanceState, Intent, ServiceState
 from jcs_common.quantities import parse_duration
-from jobs.models import Attempt, Job
+from jobs.models import Attempt, Job, Task
 from jobs.models.choices import choices
 from storage.models import Version
 
@@ -23,6 +23,9 @@ class Service(models.Model):
     revision = models.ForeignKey("Revision", models.SET_NULL, null=True, related_name="+")
     stable = models.ForeignKey(
         "Revision", models.SET_NULL, null=True, blank=True, related_name="+", help_text="The last one that got ready."
+    )
+    handle = models.OneToOneField(
+        Task, models.SET_NULL, null=True, blank=True, related_name="+", help_text="Cancelling it stops the service."
     )
     is_stopped = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)

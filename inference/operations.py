@@ -11,14 +11,15 @@ from inference import reconciling, revisions
 from inference.models import Instance, Service
 from inference.spec import Scaling
 from inference.states import GONE, Intent
-from jcs_common import database
+from jcs_common import audit, database
 from jcs_common.definitions import lock_definitions
 from jcs_common.errors import Conflict, NotFound
+from jobs.models import Task
 from storage import packages
 
 
 @contextmanager
-def _changing(service: Service, caller: Caller) -> Iterator[None]:
+def _changing(service: Service, caller: Caller, verb: str, **details: Any) -> Iterator[None]:
     caller.require_member(service.project)
     with transaction.atomic():
         lock_definitions()
@@ -26,6 +27,7 @@ def _changing(service: Service, caller: Caller) -> Iterator[None]:
             raise NotFound(f"The service {service.name!r} has been deleted.")
         service.refresh_from_db()
         yield
+        audit.record(verb, service, service.project, **details)
         commit(service, caller)
 
 
@@ -51,32 +53,38 @@ def _forget_stopped(service: Service) -> None:
 
 def scale(service: Service, caller: Caller, scaling: Scaling) -> None:
     """What the range leaves out, of `target` and `idle`, stays as it is."""
-    with _changing(service, caller):
+    with _changing(service, caller, "scale", min=scaling.min, max=scaling.most):
         changed = scaling.model_dump(mode="json", exclude_unset=True) | {"min": scaling.min, "max": scaling.most}
         set_policy(service, service.policy | {"instances": service.policy["instances"] | changed})
 
 
 def stop(service: Service, caller: Caller) -> None:
-    with _changing(service, caller):
+    with _changing(service, caller, "stop"):
         service.is_stopped = True
 
 
+def stop_by_handle(task: Task, caller: Caller) -> bool:
+    if service := Service.objects.filter(handle=task, deleted_at=None).first():
+        stop(service, caller)
+    return bool(service)
+
+
 def start(service: Service, caller: Caller) -> None:
-    with _changing(service, caller):
+    with _changing(service, caller, "start"):
         service.is_stopped, service.setbacks = False, []
         service.instances.filter(intent=Intent.STOP).update(intent=Intent.RESTART)
 
 
 def restart(service: Service, caller: Caller) -> None:
     """A rolling one: the same thing again, as a new revision."""
-    with _changing(service, caller):
+    with _changing(service, caller, "restart"):
         _forget_stopped(service)
         service.revision = revisions.add(service, *service.target.content, list(service.target.versions.all()))
         service.is_stopped, service.setbacks = False, []
 
 
 def roll_back(service: Service, caller: Caller) -> None:
-    with _changing(service, caller):
+    with _changing(service, caller, "roll_back"):
         target, stable = service.target, service.stable
         earlier = service.revisions.filter(number__lt=target.number, ready_at__isnull=False).order_by("-number")
         last = stable if stable != target else next((each for each in earlier if each.content != target.content), None)
@@ -88,13 +96,13 @@ def roll_back(service: Service, caller: Caller) -> None:
 
 
 def delete(service: Service, caller: Caller) -> None:
-    with _changing(service, caller):
+    with _changing(service, caller, "delete"):
         service.deleted_at = database.now()
 
 
 def change_instance(instance: Instance, caller: Caller, intent: Intent) -> None:
     """`RUN` starts one that is stopped."""
-    with _changing(instance.service, caller):
+    with _changing(instance.service, caller, "change_instance", instance=instance.pk, intent=intent):
         current = Instance.objects.filter(pk=instance.pk).exclude(state__in=GONE).first()
         if current is None or current.intent in (Intent.END, Intent.FAIL):
             if intent == Intent.END:

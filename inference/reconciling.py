@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
+from events import outbox
 from events.models import Event, subject_of
 from inference import nudges, revisions
 from inference.decisions import service as deciding
@@ -146,8 +147,10 @@ class _Change:
         if decision.stable != service.stable_id:
             service.revisions.filter(pk=decision.stable or 0, ready_at=None).update(ready_at=self._now)
         if findings["state"] != service.state:
-            self._event(service, findings["state"], service.state, findings["message"])
-        Event.objects.bulk_create(self._events)
+            errors = {name: text for each in self._setbacks for name, text in each.errors.items()}
+            causes = [{"cluster": name or None, "message": errors[name]} for name in sorted(errors)]
+            self._event(service, findings["state"], service.state or None, findings["message"], errors=causes)
+        outbox.write(self._events)
         if service.deleted_at and all(each.state in GONE for each in self._instances):
             service.delete()
         elif any(each.state in GONE for each in self._instances):

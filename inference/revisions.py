@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Max, Q
+from django.db.models import Max, Q, QuerySet
 
 from accounts.access import Caller
+from accounts.models import Project
 from inference.models import Revision, Service
 from inference.spec import MODEL_VARIABLE, POLICY_FIELDS, ServiceSpec
 from jcs_common.errors import Forbidden, Invalid
@@ -63,7 +64,10 @@ def services_reading(versions: Collection[Version]) -> list[str]:
     ]
 
 
+def serving(project: Project, model: str) -> QuerySet[Service]:
+    return project.services.filter(Q(revision__model=model) | Q(stable__model=model), deleted_at=None)
+
+
 def check_model_is_free(service: Service, model: str) -> None:
-    others = service.project.services.filter(Q(revision__model=model) | Q(stable__model=model), deleted_at=None)
-    if other := others.exclude(pk=service.pk).first():
+    if other := serving(service.project, model).exclude(pk=service.pk).first():
         raise Invalid(f"The service {other.name!r} already serves the model {model!r}.", code="in_use", attr="model")

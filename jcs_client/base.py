@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
+from urllib.parse import quote
 
 from jcs_client import credentials
 from jcs_client.errors import JcsError
@@ -24,10 +25,15 @@ class Connection:
         token: str | None = None,
         project: str | None = None,
         timeout: float = 120,
+        *,
+        act_as: str | None = None,
     ) -> None:
+        """With a portal's token, `act_as` names the user whose requests these are."""
         self.url, token = credentials.find(url, token)
         self.project = project
         self._http = Transport(self.url, bearer(token), timeout)
+        if act_as is not None:
+            self._http.session.headers["JCS-Act-As"] = quote(act_as, errors="replace")
 
     def __enter__(self) -> Self:
         return self

@@ -7,15 +7,17 @@ from typing import Any
 from requests.auth import HTTPBasicAuth
 
 from jcs_client import credentials, taskfiles
+from jcs_client.accounts import AccountCalls
 from jcs_client.base import Object
 from jcs_client.errors import local_errors
+from jcs_client.events import EventCalls
 from jcs_client.services import ServiceCalls
 from jcs_client.tasks import TaskCalls, located
 from jcs_client.transport import Transport, route
 from jcs_common import documents
 
 
-class Client(TaskCalls, ServiceCalls):
+class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
     """Every call returns the API's own objects, as dicts, and raises only `JcsError`."""
 
     @classmethod
@@ -83,26 +85,6 @@ class Client(TaskCalls, ServiceCalls):
 
     def images(self) -> list[Object]:
         return self._list("images/")
-
-    def set_secret(self, name: str, value: str) -> Object:
-        return self._call("PUT", route("secrets", name), json={"value": value}, repeatable=True)
-
-    def secrets(self) -> list[Object]:
-        """Without their values, which nothing reads back."""
-        return self._list("secrets/")
-
-    def delete_secret(self, name: str) -> None:
-        self._call("DELETE", route("secrets", name))
-
-    def create_token(self, name: str) -> Object:
-        """A token for the same user, with this client's project as its default."""
-        return self._call("POST", "tokens/", json={"name": name, "project": self.project})
-
-    def tokens(self) -> list[Object]:
-        return self._list("tokens/")
-
-    def revoke_token(self, token_id: int) -> None:
-        self._call("DELETE", route("tokens", token_id))
 
 
 def _is_service(data: Any) -> bool:

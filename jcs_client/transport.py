@@ -17,7 +17,7 @@ from jcs_common.errors import Problem
 
 CONNECT_TIMEOUT = 5
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_TEMPORARY = (502, 503, 504)
+_TEMPORARY = (429, 502, 503, 504)
 _RETRIES = 2
 _CONNECTIONS = 16  # As many as a pull uses.
 PERSISTENCE = 30

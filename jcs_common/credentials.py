@@ -18,6 +18,10 @@ Fields = dict[str, Any]
 Place = tuple[Fields, str, str]  # A mapping, the key of a credential in it, and the dotted path of that.
 
 
+def is_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(text))
+
+
 def hide(places: Iterable[Place], stored: str) -> str:
     """Put in placeholders, and return what to store beside them."""
     known: dict[str, str] = {}
@@ -26,7 +30,7 @@ def hide(places: Iterable[Place], stored: str) -> str:
     kept = {}
     for holder, name, attr in places:
         value = holder[name]
-        if _PLACEHOLDER.fullmatch(value):
+        if is_placeholder(value):
             if value not in known:
                 raise Invalid("This stands for a credential that is not stored here. Give it again.", attr=attr)
             value = known[value]

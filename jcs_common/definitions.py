@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import IntegrityError, models, transaction
 from pydantic import Field
 
+from jcs_common import audit
 from jcs_common.database import lock_until_commit
 from jcs_common.errors import Conflict, Invalid, NotFound, unknown
 from jcs_common.names import normalise
@@ -74,6 +75,14 @@ class Definition(ABC, Generic[Row, Spec]):
         """The fields that tell its row from the others."""
         return {"name": spec.name}
 
+    def project_of(self, row: Row) -> models.Model | None:
+        """Whose audit trail its changes go to."""
+        return getattr(row, "project", None)
+
+    def shown_once(self, row: Row) -> dict[str, str]:
+        """What `apply` has just generated for `row`, and nothing shows again."""
+        return {}
+
     def parse(self, data: Any) -> Spec:
         if isinstance(data, Mapping):
             data = {key: value for key, value in data.items() if key not in self.observed}
@@ -93,9 +102,10 @@ class Definition(ABC, Generic[Row, Spec]):
         before = self.describe(row) if row else None
         row = row or self.model(**identity)
         self.write(row, spec)
-        if before is None:
-            return row, "created"
-        return row, "unchanged" if self.describe(row) == before else "updated"
+        if not (changes := audit.differences(before or {}, self.describe(row))):
+            return row, "unchanged"
+        audit.record("update" if before else "create", row, self.project_of(row), **changes)
+        return row, "updated" if before else "created"
 
     def delete(self, row: Row) -> None:
         try:
@@ -103,6 +113,7 @@ class Definition(ABC, Generic[Row, Spec]):
                 lock_definitions()
                 if locked := self.model._default_manager.select_for_update().filter(pk=row.pk).first():
                     self.check_unused(locked)
+                    audit.record("delete", locked, self.project_of(locked))
                     locked.delete()
         except models.ProtectedError as error:
             users = sorted({str(user._meta.verbose_name_plural) for user in error.protected_objects})

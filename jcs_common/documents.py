@@ -61,17 +61,18 @@ class Document:
             raise
 
 
-def load_one(content: bytes, limits: Limits) -> Document:
-    documents = load_all(content, limits)
+def load_one(content: bytes, limits: Limits, whole_number: type[str] = str) -> Document:
+    """A subclass for `whole_number` tells JSON's 7 from its "7"."""
+    documents = load_all(content, limits, whole_number)
     if len(documents) > 1:
         raise Invalid(f"Expected one document, but found {len(documents)} separated by '---'.")
     return documents[0]
 
 
-def load_all(content: bytes, limits: Limits) -> list[Document]:
+def load_all(content: bytes, limits: Limits, whole_number: type[str] = str) -> list[Document]:
     check_size(len(content), limits)
     text = decode(content)
-    documents = _load_json(text, limits) or _load_yaml(text, limits)
+    documents = _load_json(text, limits, whole_number) or _load_yaml(text, limits)
     if not documents:
         raise Invalid("The document is empty.", code="empty")
     return documents
@@ -118,12 +119,12 @@ class _Null(str):
     """A scalar that means nothing, except where text is verbatim."""
 
 
-def _load_json(text: str, limits: Limits) -> list[Document]:
+def _load_json(text: str, limits: Limits, whole_number: type[str]) -> list[Document]:
     """Nothing, if this is not JSON: YAML's flow style looks alike."""
     if not text.lstrip().startswith(("{", "[")):
         return []
     try:
-        raw = json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str, parse_constant=str)
+        raw = json.loads(text, object_pairs_hook=_Pairs, parse_int=whole_number, parse_float=str, parse_constant=str)
     except RecursionError:
         raise _too_deep(limits) from None
     except ValueError:
@@ -156,7 +157,7 @@ def _settle_nulls(value: Any, verbatim: bool = False) -> Any:
         }
     if isinstance(value, list):
         return [_settle_nulls(item) for item in value]
-    return str(value)
+    return str(value) if isinstance(value, _Null) else value
 
 
 def _load_yaml(text: str, limits: Limits) -> list[Document]:

@@ -19,6 +19,7 @@ class Problem:
 class Refusal(Exception):
     status = 400
     default_code = "invalid"
+    retry_after: int | None = None  # Seconds.
 
     def __init__(self, detail: str, *, code: str | None = None, attr: str | None = None) -> None:
         super().__init__(detail)
@@ -58,9 +59,19 @@ class TooLarge(Refusal):
     default_code = "limit_exceeded"
 
 
+class Throttled(Refusal):
+    status = 429
+    default_code = "throttled"
+
+    def __init__(self, detail: str, seconds: int) -> None:
+        super().__init__(f"{detail} Try again in {seconds} s.")
+        self.retry_after = seconds
+
+
 class ServiceUnavailable(Refusal):
     status = 503
     default_code = "unavailable"
+    retry_after = 1
 
 
 def shown(value: object, limit: int = 60) -> str:

@@ -51,8 +51,10 @@ class Home:
     def secret_key(self) -> str:
         return self._kept("secret_key", lambda: secrets.token_urlsafe(50))
 
-    def encryption_key(self) -> str:
-        return self._kept("encryption_key", lambda: secrets.token_urlsafe(32))
+    def encryption_key_file(self) -> Path:
+        """One key on each line, newest first."""
+        self._kept("encryption_key", new_encryption_key)
+        return self.path / "encryption_key"
 
     def machine(self) -> str:
         """This machine's name. It is kept, because a host name can change under running jobs."""
@@ -80,6 +82,10 @@ class Home:
             self.create()
             write_private(file, make() + "\n", replace=False)
         return file.read_text().strip()
+
+
+def new_encryption_key() -> str:
+    return secrets.token_urlsafe(32)
 
 
 def write_private(file: Path, text: str, *, replace: bool = True) -> None:

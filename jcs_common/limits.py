@@ -17,3 +17,6 @@ class Limits:
     log_size: int = 256 * MIB
     request_size: int = 64 * MIB
     instances: int = 1000
+    webhooks: int = 20
+    requests_per_minute: int = 30_000
+    failed_logins: int = 10

@@ -21,7 +21,7 @@ def check_name(name: str, max_length: int) -> str:
         flaw = "start or end with a space"
     elif "/" in name or ":" in name:
         flaw = "contain '/' or ':'"
-    elif any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name):
+    elif any(map(_is_control, name)):
         flaw = "contain a control character"
     elif name[0] in ".-":
         flaw = "start with '.' or '-'"
@@ -30,6 +30,17 @@ def check_name(name: str, max_length: int) -> str:
     else:
         return name
     raise ValueError(f"A name cannot {flaw}: {shown(name)}.")
+
+
+def as_name(text: str, fallback: str, max_length: int) -> str:
+    """The nearest thing to `text` that `check_name` takes."""
+    name = "".join("-" if char in "/:" or _is_control(char) else char for char in normalise(text.strip()))
+    name = re.sub(r"^[\s.-]+", "", name)[:max_length].rstrip()
+    return f"{fallback}-{name}"[:max_length] if name.isdigit() else name or fallback
+
+
+def _is_control(char: str) -> bool:
+    return unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
 
 
 def check_input_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """Sizes, CPU counts and durations, as people write them."""
 
 import re
+from datetime import UTC, datetime
 from decimal import Decimal
 from math import ceil
 
@@ -92,3 +93,14 @@ def _flaw(text: str, noun: str) -> str:
     if re.fullmatch(_NUMBER, text.strip()):
         return f"{shown(text)} has no unit, so it is an ambiguous {noun}."
     return f"{shown(text)} is not a {noun}."
+
+
+def parse_moment(text: str) -> datetime:
+    """Without an offset, it is in UTC. In a URL, a '+' that was not escaped arrives as a space."""
+    try:
+        moment = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text.strip().upper()))
+        if 1970 <= moment.year < 9999:
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except ValueError:
+        pass
+    raise ValueError(f"{shown(text)} is not a time. Write it like 2025-03-01 or 2025-03-01T14:30:00Z.")

@@ -1,6 +1,7 @@
 """The base of every schema that users write to, with errors in plain words."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -19,7 +20,7 @@ from pydantic_core import ErrorDetails
 from jcs_common.errors import Invalid, Problem, shown, unknown
 from jcs_common.limits import Limits
 from jcs_common.names import check_name, normalise
-from jcs_common.quantities import format_duration, format_size, parse_duration, parse_size
+from jcs_common.quantities import format_duration, format_size, parse_duration, parse_moment, parse_size
 
 MAX_PROBLEMS = 20
 T = TypeVar("T")
@@ -138,6 +139,7 @@ Scalar = Annotated[str, SCALAR]
 Size = Annotated[str, canonical(parse_size, format_size)]
 Duration = Annotated[str, canonical(parse_duration, format_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+Moment = Annotated[datetime, BeforeValidator(lambda value: parse_moment(str(value)))]
 # One item may stand for a list of one; repeats count once.
 Several = Annotated[
     list[T],

@@ -3,13 +3,14 @@
 from django.contrib import admin
 from django_celery_beat import admin as beat
 from django_celery_beat import models
-from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextInputWidget
+
+from jcs_common.web.admin import AuditedAdmin
 
 _SCHEDULES = [models.IntervalSchedule, models.CrontabSchedule, models.SolarSchedule, models.ClockedSchedule]
 
 admin.site.unregister([models.PeriodicTask, *_SCHEDULES])
-admin.site.register(_SCHEDULES, ModelAdmin)
+admin.site.register(_SCHEDULES, AuditedAdmin)
 
 
 class StepSelect(UnfoldAdminSelectWidget, beat.TaskSelectWidget):
@@ -24,5 +25,5 @@ class PeriodicTaskForm(beat.PeriodicTaskForm):
 
 
 @admin.register(models.PeriodicTask)
-class PeriodicTaskAdmin(beat.PeriodicTaskAdmin, ModelAdmin):
+class PeriodicTaskAdmin(beat.PeriodicTaskAdmin, AuditedAdmin):
     form = PeriodicTaskForm

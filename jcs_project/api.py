@@ -12,8 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from accounts.api import PROJECT_PARAMETER
-from accounts.authentication import caller_of
+from accounts.authentication import PROJECT_PARAMETER, caller_of
 from inference.api.serializers import gateway_url
 from jcs_common.errors import NotFound
 from jcs_common.web.bodies import check_query, read_documents
@@ -49,7 +48,8 @@ class InfoView(APIView):
 class AppliedSerializer(serializers.Serializer[Any]):
     kind = serializers.CharField()
     name = serializers.CharField()
-    project = serializers.CharField(required=False, help_text="Of a service.")
+    project = serializers.CharField(required=False, help_text="Of a service or a webhook.")
+    secret = serializers.CharField(required=False, help_text="Of a new webhook. Shown only this once.")
     outcome = serializers.ChoiceField(["created", "updated", "unchanged"])
 
 
@@ -63,11 +63,6 @@ class ApplyView(APIView):
         """Create or replace each YAML document by kind and name. If one is refused, none is stored."""
         check_query(request, "project")
         return Response(apply_all(read_documents(request), caller_of(request), request.query_params.get("project")))
-
-
-@csrf_exempt
-def reserved_route(request: HttpRequest, name: str) -> JsonResponse:
-    return refusal_response(NotFound(f"{name}/ is not supported by this version of JCS.", code="not_supported"))
 
 
 @csrf_exempt

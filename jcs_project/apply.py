@@ -10,6 +10,7 @@ from accounts.access import Caller
 from accounts.definitions import ProjectDefinition
 from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
+from events.definitions import WebhookDefinition
 from inference.definitions import ServiceDefinition
 from jcs_common.definitions import Definition
 from jcs_common.documents import Document
@@ -17,27 +18,26 @@ from jcs_common.errors import Forbidden, Invalid, unknown
 from jobs.definitions import QueueDefinition
 from storage.definitions import StoreDefinition
 
-# Each may name those before it, wherever they stand in the file.
-KINDS: list[Definition[Any, Any]] = [
-    ProjectDefinition(),
+_FOR_OPERATORS: list[Definition[Any, Any]] = [
     ClusterDefinition(),
     FlavourDefinition(),
     ImageDefinition(),
     StoreDefinition(),
     QueueDefinition(),
 ]
-_RESERVED = ("webhook",)
 
 
 @transaction.atomic
 def apply_all(documents: Sequence[Document], caller: Caller, project: str | None) -> list[dict[str, str]]:
-    """Members may apply their projects' services, and operators anything."""
-    kinds = [*KINDS, ServiceDefinition(caller, project)]
+    """Members may apply their projects' services, admins also its webhooks and itself, and operators anything."""
+    in_project: list[Definition[Any, Any]] = [WebhookDefinition(caller, project), ServiceDefinition(caller, project)]
+    # Each may name those before it, wherever they stand in the file.
+    kinds = [ProjectDefinition(caller), *_FOR_OPERATORS, *in_project]
     parsed: dict[tuple[Definition[Any, Any], str, str | None], tuple[Any, Document]] = {}
     for document in chain.from_iterable(each.items() for each in documents):
         with document.locating():
             kind = _kind_of(document.data, kinds)
-            if kind in KINDS and not caller.user.is_superuser:
+            if kind in _FOR_OPERATORS and not caller.user.is_superuser:
                 raise Forbidden(f"Only operators may change a {kind.kind.lower()}.")
             spec = kind.parse(document.data)
             if (key := (kind, spec.name, getattr(spec, "project", None))) in parsed:
@@ -48,8 +48,8 @@ def apply_all(documents: Sequence[Document], caller: Caller, project: str | None
         spec, document = parsed[key]
         with document.locating():
             row, outcome = key[0].apply(spec)
-        place = {"project": row.project.name} if key[0] not in KINDS else {}
-        outcomes[key] = {"kind": key[0].kind, "name": spec.name, **place, "outcome": outcome}
+        place = {"project": row.project.name} if key[0] in in_project else {}
+        outcomes[key] = {"kind": key[0].kind, "name": spec.name, **place, "outcome": outcome, **key[0].shown_once(row)}
     return [outcomes[key] for key in parsed]
 
 
@@ -59,8 +59,6 @@ def _kind_of(data: Any, kinds: Sequence[Definition[Any, Any]]) -> Definition[Any
         detail = f"Each definition is a mapping with a kind: {', '.join(names)}. A task goes to `jcs submit`."
         raise Invalid(detail, code="required", attr="kind")
     word = data["kind"].strip().casefold()
-    if word in _RESERVED:
-        raise Invalid(f"{data['kind']!r} is not supported by this version of JCS.", code="not_supported", attr="kind")
     for kind in kinds:
         if kind.kind.casefold() == word:
             return kind

@@ -44,7 +44,7 @@ app.conf.update(
     task_publish_retry=False,
     task_ignore_result=True,
     result_expires=None,
-    imports=["jobs.worker", "inference.worker"],
+    imports=["events.worker", "jobs.worker", "inference.worker"],
     task_default_queue=Lane.STEPS.queue(),
     task_queues=[
         Queue(name, routing_key=name) for lane in Lane for name in (lane.queue(), lane.queue(settings.JCS_MACHINE))

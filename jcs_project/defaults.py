@@ -32,7 +32,7 @@ def create_defaults() -> str | None:
         (ProjectDefinition(), {"name": DEFAULT_PROJECT}),
         (QueueDefinition(), {"name": DEFAULT_QUEUE}),
         (StoreDefinition(), {"name": DEFAULT_STORE, "url": str(settings.JCS_HOME / "store")}),
-        (ClusterDefinition(), {"name": "local", "driver": "local"}),
+        (ClusterDefinition(), {"name": "local", "driver": "local", "projects": DEFAULT_PROJECT}),
     ]
     for kind, fields in defaults:
         if not kind.model.objects.filter(name=fields["name"]).exists():

@@ -33,7 +33,7 @@ def flag(text: str) -> bool:
     return text.lower() in ("true", "1", "yes", "on")
 
 
-def retention(name: str, default: int) -> int | None:
+def retention(name: str, default: int | None) -> int | None:
     is_forever = os.environ.get(name, "").strip().lower() == "forever"
     return None if is_forever else setting(name, parse_duration, default)
 

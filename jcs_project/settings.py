@@ -31,14 +31,19 @@ JCS_CLUSTER_LOSS_SECONDS = setting("JCS_CLUSTER_LOSS_AFTER", parse_duration, 600
 JCS_KEEP_FAILED_SECONDS = setting("JCS_KEEP_FAILED_OUTPUT", parse_duration, 7 * 86400)
 JCS_KEEP_LOGS_SECONDS = environment.retention("JCS_KEEP_LOGS", 180 * 86400)
 JCS_KEEP_EVENTS_SECONDS = environment.retention("JCS_KEEP_EVENTS", 180 * 86400)
+JCS_KEEP_AUDIT_SECONDS = environment.retention("JCS_KEEP_AUDIT", None)
 JCS_KEEP_UPLOADS_SECONDS = setting("JCS_KEEP_UPLOADS", parse_duration, 2 * 86400)
 JCS_GATEWAY_URL = setting("JCS_GATEWAY_URL", environment.http_url, "")
 JCS_GATEWAY_PORT = setting("JCS_GATEWAY_PORT", count, 8701)
 JCS_GATEWAY_TIMEOUT_SECONDS = max(setting("JCS_GATEWAY_TIMEOUT", parse_duration, 20), 3)
 JCS_REPLACE_AFTER_SECONDS = setting("JCS_REPLACE_AFTER", parse_duration, 30)
+JCS_PORTAL_HOLD_SECONDS = setting("JCS_PORTAL_HOLD", parse_duration, 86400)
+JCS_WEBHOOK_HOSTS = words("JCS_WEBHOOK_HOSTS")
+JCS_WEBHOOK_PATIENCE_SECONDS = setting("JCS_WEBHOOK_PATIENCE", parse_duration, 3 * 86400)
 
 SECRET_KEY = os.environ.get("JCS_SECRET_KEY") or _home.secret_key()
-JCS_ENCRYPTION_KEYS = words("JCS_ENCRYPTION_KEY") or [_home.encryption_key()]
+JCS_ENCRYPTION_KEYS = words("JCS_ENCRYPTION_KEY")
+JCS_ENCRYPTION_KEY_FILE = None if JCS_ENCRYPTION_KEYS else _home.encryption_key_file()
 DEBUG = setting("JCS_DEBUG", flag, False)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *words("JCS_ALLOWED_HOSTS")]
 CSRF_TRUSTED_ORIGINS = words("JCS_TRUSTED_ORIGINS")
@@ -65,12 +70,15 @@ INSTALLED_APPS = [
     "storage",
     "jobs",
     "inference",
+    "portal",
     "jcs_project",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "portal.envelope.EnvelopeMiddleware",
     "jcs_common.web.middleware.RefusalMiddleware",
+    "jcs_common.audit.AuditMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -93,6 +101,7 @@ TEMPLATES = [
         },
     }
 ]
+AUTHENTICATION_BACKENDS = ["accounts.throttling.ThrottledBackend"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
@@ -140,6 +149,7 @@ if REDIS_URL.startswith("rediss://") and "ssl_cert_reqs" not in REDIS_URL:
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["accounts.authentication.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_THROTTLE_CLASSES": ["accounts.throttling.RequestsPerUser"],
     "DEFAULT_PARSER_CLASSES": ["jcs_common.web.bodies.JsonBody", "jcs_common.web.bodies.YamlBody"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "jcs_common.web.bodies.IgnoreAccept",
@@ -153,7 +163,7 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "One queue over all of an AI team's clusters.",
     "VERSION": JCS_VERSION,
     "OAS_VERSION": "3.1.0",
-    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SCHEMA_PATH_PREFIX": "/api/v1|/pcm/v1",
     "SERVE_INCLUDE_SCHEMA": False,
     "SERVE_AUTHENTICATION": [],
     "SWAGGER_UI_DIST": "SIDECAR",

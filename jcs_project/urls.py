@@ -5,10 +5,17 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import SimpleRouter
 
-from accounts.api import ProjectViewSet, SecretViewSet, TokenViewSet
+from accounts.api.projects import ProjectViewSet
+from accounts.api.secrets import SecretViewSet
+from accounts.api.tokens import TokenViewSet
+from accounts.api.users import UserViewSet
 from clusters.api import ClusterViewSet, FlavourViewSet, ImageViewSet
+from events.api.audit import AuditViewSet
+from events.api.feed import FeedView
+from events.api.webhooks import DeliveryViewSet, WebhookViewSet
 from inference.api.views import InstanceViewSet, ServiceViewSet
 from jcs_project import api, health
+from jobs.api.usage import UsageView
 from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
 from storage.api.packages import PackageViewSet, StoreViewSet, VersionViewSet
 from storage.api.uploads import UploadViewSet
@@ -29,10 +36,16 @@ router.register("stores", StoreViewSet, "store")
 router.register("projects", ProjectViewSet, "project")
 router.register("secrets", SecretViewSet, "secret")
 router.register("tokens", TokenViewSet, "token")
+router.register("users", UserViewSet, "user")
+router.register("webhooks", WebhookViewSet, "webhook")
+router.register("webhooks/(?P<name>[^/]+)/deliveries", DeliveryViewSet, "delivery")
+router.register("audit", AuditViewSet, "audit")
 
 v1 = [
     *router.urls,
     path("apply/", api.ApplyView.as_view()),
+    path("events/", FeedView.as_view()),
+    path("usage/", UsageView.as_view()),
     path("info/", api.InfoView.as_view()),
     path(
         "schema/",
@@ -40,12 +53,12 @@ v1 = [
         name="schema",
     ),
     path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
-    re_path("^(?P<name>events|usage|webhooks)/", api.reserved_route),
 ]
 
 urlpatterns = [
     path("api/v1/", include(v1)),
     re_path("^api/", api.no_such_route),
+    path("pcm/", include("portal.urls")),
     path("admin/", admin.site.urls),
     path("healthz", health.healthz),
     path("readyz", health.readyz),

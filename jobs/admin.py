@@ -4,9 +4,11 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from accounts.authentication import admin_caller
 from jcs_common.web.admin import DefinitionAdmin, ReadOnlyAdmin, ReadOnlyInline
 from jobs.definitions import QueueDefinition
 from jobs.models import Attempt, AttemptLog, Dependency, Installation, Job, JobInput, LineWait, Queue, Sweep, Task
+from jobs.services import cancelling
 from jobs.services.operate import write_off
 from jobs.services.waits import Waits
 from jobs.transitions import requests
@@ -89,7 +91,7 @@ class TaskAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Cancel", permissions=["operate"])
     def cancel(self, request: HttpRequest, tasks: QuerySet[Task]) -> None:
-        self._ask(request, tasks, requests.cancel, "Asked to stop")
+        self.act_on_each(request, tasks, lambda task: cancelling.cancel(task, admin_caller(request)), "Asked to stop")
 
     @admin.action(description="Retry what did not succeed", permissions=["operate"])
     def retry(self, request: HttpRequest, tasks: QuerySet[Task]) -> None:

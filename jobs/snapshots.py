@@ -56,6 +56,7 @@ def _view(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
         cluster.others,
         cluster.max_pending,
         cluster.cache_size,
+        None if cluster.projects is None else frozenset(cluster.projects),
     )
 
 

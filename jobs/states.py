@@ -86,6 +86,7 @@ class Reason(StrEnum):
     # Other ends.
     CANCELLED = "cancelled"
     DEPENDENCY_FAILED = "dependency_failed"
+    HOLD_EXPIRED = "hold_expired"
 
 
 _J, _P = JobState, Phase
@@ -102,7 +103,7 @@ NEEDS_CLUSTER = HOLDS_CAPACITY | {_P.RETURNING}
 
 _ENDS = {_J.QUEUED, _J.FAILED, _J.CANCELLED}
 JOB_MOVES: dict[JobState, set[JobState]] = {
-    _J.HELD: {_J.WAITING, _J.QUEUED, _J.CANCELLED, _J.SKIPPED},
+    _J.HELD: {_J.WAITING, _J.QUEUED, _J.FAILED, _J.CANCELLED, _J.SKIPPED},
     _J.WAITING: {_J.QUEUED, _J.CANCELLED, _J.SKIPPED},
     _J.QUEUED: {_J.STAGING, _J.CANCELLED},
     _J.STAGING: {_J.SUBMITTING, *_ENDS},

@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 
 from accounts.models import Project
 from clusters.models import Cluster
+from jcs_common import audit
 from jcs_common.backoff import backoff
 from jcs_common.definitions import lock_definitions
 from jcs_common.errors import Conflict, Forbidden, NotFound
@@ -70,6 +71,7 @@ def request(project: Project, version: Version, cluster: Cluster) -> None:
     copy = want(cluster, [tree])[tree.pk]
     doubt([copy.pk])
     Copy.objects.filter(pk=copy.pk, state=CopyState.WANTED).update(is_requested=True)
+    audit.record("stage", version, project, cluster=cluster.name)
     nudges.STAGE.nudge(cluster.pk, machine=cluster.machine)
 
 
@@ -89,9 +91,15 @@ def evict(copy: Copy) -> None:
     if rows.filter(pins.users().hold_copy()).exists():
         raise Conflict(f"A job on {copy.cluster} uses this copy. Wait for it, or cancel it.", code="in_use")
     cache.condemn(rows)
+    if version := copy.tree.versions.last() if copy.tree else None:
+        audit.record("evict", version, version.package.project, cluster=copy.cluster.name)
+    else:
+        audit.record("evict", copy)
 
 
 def require_usable(project: Project, cluster: Cluster) -> None:
+    if not cluster.is_open_to(project.name):
+        raise Forbidden(f"The cluster {cluster.name!r} is not open to the project {project.name!r}.")
     if not pins.users().may_use(project, cluster):
         raise Forbidden(f"No queue that is open to the project {project.name!r} has the cluster {cluster.name!r}.")
     if not cluster.abilities.data:

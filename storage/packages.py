@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
 from accounts.models import Project
+from jcs_common import audit
 from jcs_common.database import lock_until_commit
 from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid, NotFound, shown
@@ -50,7 +51,9 @@ def add_version_if_changed(project: Project, name: str, tree: Tree, user: User) 
     newest = live_versions().filter(package=_lock_package(project.pk, name)).order_by("number").last()
     if newest and newest.tree_id == tree.pk:
         return newest, False
-    return add_version(project.pk, name, tree, user.pk), True
+    version = add_version(project.pk, name, tree, user.pk)
+    audit.record("create", version, project, **({"source": tree.registered_at} if tree.source else {}))
+    return version, True
 
 
 def _lock_package(project_id: int, name: str) -> Package:
@@ -92,4 +95,6 @@ def delete_versions(versions: Collection[Version]) -> None:
         names = ", ".join(jobs[:_NAMED]) + (" and more" if jobs[_NAMED:] else "")
         raise Conflict(f"It is needed by unfinished jobs: {names}. Wait for them, or cancel them.", code="in_use")
     live_versions().filter(pk__in=[each.pk for each in versions]).update(tree=None, deleted_at=Now())
+    for version in versions:
+        audit.record("delete", version, version.package.project)
     nudges.COLLECT_GARBAGE.nudge()

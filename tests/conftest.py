@@ -8,7 +8,7 @@ from tests.contract import sites
 from tests.support.commands import Puppet
 
 pytest_plugins = [f"{sites.__name__}.{module.name}" for module in pkgutil.iter_modules(sites.__path__)]
-pytest_plugins += ["tests.support.services", "tests.support.stores"]
+pytest_plugins += ["tests.support.receivers", "tests.support.services", "tests.support.stores"]
 
 
 @pytest.fixture

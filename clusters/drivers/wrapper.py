@@ -66,7 +66,9 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
         "listen_on": launch.listen_on,
         "announce": "yes" if how.announce else "",
     }
-    checks = [f"[ -d {quote(folder)} ]" for folder in (launch.code, *launch.inputs) if folder]
+    checks = [
+        f"[ {'-d' if path == launch.code else '-e'} {quote(path)} ]" for path in (launch.code, *launch.inputs) if path
+    ]
     checks += [f'{{ [ "$rank" != 0 ] || is_whole {quote(folder)}/..; }}' for folder in launch.copies]
     lines = [
         how.first,

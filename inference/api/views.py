@@ -8,8 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import Caller
-from accounts.api import PROJECT_PARAMETER
-from accounts.authentication import caller_of, project_of
+from accounts.authentication import PROJECT_PARAMETER, caller_of, project_of
 from inference import operations
 from inference.api.serializers import InstanceSerializer, ServiceSerializer
 from inference.definitions import ServiceDefinition

@@ -1,11 +1,13 @@
-"""All that the gateway reads from the database, and the one row that it writes."""
+"""All that the gateway reads from the database, and its own row there."""
 
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import inf
 
+from django.contrib.auth.models import User
 from django.db.models.functions import Now
 
 from accounts.access import default_project_among
@@ -51,13 +53,23 @@ class Listing:
 class Access:
     projects: frozenset[str]
     default_project: str
+    is_operator: bool
+
+
+@dataclass(frozen=True)
+class Credential:
+    access: Access
+    project: str | None  # The token's own default.
+    expires_at: float  # It holds while the database is down, too.
+    is_portal: bool
 
 
 @dataclass(frozen=True)
 class Directory:
     as_of: datetime
     services: list[Listing]
-    tokens: Mapping[str, Access]  # By digest.
+    tokens: Mapping[str, Credential]  # By digest.
+    users: Mapping[str, Access]  # By name, for portals to act for.
 
 
 class Registry:
@@ -72,7 +84,7 @@ class Registry:
             self.report(as_of, {}, {})
         services = list(Service.objects.filter(deleted_at=None).select_related("project", "revision"))
         routes = self._routes() if services else {}
-        return Directory(as_of, [_listing(each, routes.get(each.pk, [])) for each in services], _tokens())
+        return Directory(as_of, [_listing(each, routes.get(each.pk, [])) for each in services], *_tokens_and_users())
 
     def report(
         self, as_of: datetime, held: Mapping[int, int], load: Mapping[int, float], is_urgent: bool = False
@@ -120,14 +132,23 @@ def _listing(service: Service, routes: list[Route]) -> Listing:
     )
 
 
-def _tokens() -> dict[str, Access]:
+def _tokens_and_users() -> tuple[dict[str, Credential], dict[str, Access]]:
     everything, of_user = frozenset(Project.objects.values_list("name", flat=True)), defaultdict(set)
     for user, project in Membership.objects.values_list("user", "project__name"):
         of_user[user].add(project)
-    tokens = {}
-    for digest, user, is_operator, own in usable_tokens().values_list(
-        "digest", "user", "user__is_superuser", "project__name"
-    ):
+
+    def access(user: int, is_operator: bool, own: str | None = None) -> Access:
         projects = everything if is_operator else frozenset(of_user[user])
-        tokens[digest] = Access(projects, own or default_project_among(projects))
-    return tokens
+        return Access(projects, own or default_project_among(projects), is_operator)
+
+    rows = usable_tokens().values_list(
+        "digest", "user", "user__is_superuser", "project__name", "expires_at", "is_portal"
+    )
+    tokens = {
+        digest: Credential(access(user, is_operator, own), own, expiry.timestamp() if expiry else inf, is_portal)
+        for digest, user, is_operator, own, expiry, is_portal in rows
+    }
+    if not any(token.is_portal for token in tokens.values()):
+        return tokens, {}
+    users = User.objects.filter(is_active=True).values_list("username", "pk", "is_superuser")
+    return tokens, {name: access(user, is_operator) for name, user, is_operator in users}

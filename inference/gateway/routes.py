@@ -1,7 +1,9 @@
 """Which service a request is for, and whether its token may use it."""
 
 import re
+import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 from urllib.parse import unquote
@@ -9,7 +11,8 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
-from accounts.tokens import digest_of
+from accounts import acting
+from accounts.tokens import UNUSABLE, digest_of
 from inference.gateway.directory import Access
 from inference.gateway.errors import Unauthenticated, WrongMethod, answer_for
 from inference.gateway.forwarding import forward
@@ -17,7 +20,7 @@ from inference.gateway.messages import Body
 from inference.gateway.pools import Pool
 from inference.gateway.table import Table
 from inference.states import ServiceState
-from jcs_common.errors import Forbidden, Invalid, NotFound, Refusal, ServiceUnavailable, shown, unknown
+from jcs_common.errors import Invalid, NotFound, Refusal, ServiceUnavailable, shown, unknown
 from jcs_common.names import normalise
 
 _BY_MODEL = frozenset({"/v1/chat/completions", "/v1/completions", "/v1/embeddings"})
@@ -116,11 +119,16 @@ class Router:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthenticated("Send a token of JCS, as Authorization: Bearer TOKEN.")
-        if (access := self._table.tokens.get(digest_of(secret.strip()))) is None:
-            raise Unauthenticated("The token is unknown or has been revoked.", code="authentication_failed")
-        if "JCS-Act-As" in request.headers:
-            raise Forbidden("JCS-Act-As is not supported by this version of JCS.", code="not_supported")
-        return access
+        token = self._table.tokens.get(digest := digest_of(secret.strip()))
+        if token is None or token.expires_at <= time.time():
+            raise Unauthenticated(UNUSABLE, code="authentication_failed")
+        self._table.used_tokens.add(digest)
+        if (header := request.headers.get(acting.HEADER)) is None:
+            return token.access
+        user = self._table.users.get(name := acting.named_user(header, token.is_portal))
+        acting.check_user(name, user.is_operator if user else None, token.access.is_operator)
+        assert user
+        return replace(user, default_project=token.project) if token.project in user.projects else user
 
     def _require_routes(self) -> None:
         if self._table.as_of is None:

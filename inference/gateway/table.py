@@ -13,7 +13,8 @@ from typing import TypeVar
 
 from django.db import close_old_connections
 
-from inference.gateway.directory import Access, Directory, Registry
+from accounts.tokens import note_uses
+from inference.gateway.directory import Access, Credential, Directory, Registry
 from inference.gateway.pools import Pool
 from inference.states import ServiceState
 from jcs_common.database import DATABASE_DOWN
@@ -28,7 +29,9 @@ T = TypeVar("T")
 class Table:
     def __init__(self, registry: Registry) -> None:
         self._registry, self._thread = registry, ThreadPoolExecutor(1, "database")
-        self.tokens: Mapping[str, Access] = {}
+        self.tokens: Mapping[str, Credential] = {}
+        self.users: Mapping[str, Access] = {}
+        self.used_tokens: set[str] = set()  # Since the last report.
         self.services: dict[str, dict[str, Pool]] = {}  # By project and name.
         self.models: dict[str, dict[str, Pool]] = {}
         self.as_of: datetime | None = None
@@ -75,6 +78,7 @@ class Table:
 
     def _follow(self, directory: Directory) -> None:
         self.as_of, self.tokens, self.services, self.models = directory.as_of, directory.tokens, {}, {}
+        self.users = directory.users
         gone, self._pools = self._pools, {}
         for listing in directory.services:
             pool = gone.pop(listing.id) if listing.id in gone else Pool(listing, self._hurry)
@@ -97,6 +101,9 @@ class Table:
         load = {key: mean for key, pool in self._pools.items() if (mean := pool.gauge.mean())}
         is_urgent, self._is_urgent = self._is_urgent, False
         await self._in_thread(partial(self._registry.report, as_of, dict(held), load, is_urgent))
+        used, self.used_tokens = self.used_tokens, set()
+        if used:
+            await self._in_thread(partial(note_uses, used))
 
     async def _in_thread(self, call: Callable[[], T]) -> T:
         def run() -> T:

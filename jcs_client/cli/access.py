@@ -1,7 +1,6 @@
 """Commands for logging in and for tokens."""
 
 import os
-import sys
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from jcs_client.cli.common import (
     Json,
     Project,
     age,
+    ask_secret,
     connect,
     group,
     note,
@@ -37,9 +37,9 @@ def login(
     if not server:
         raise BadInput("Say which server: jcs login URL")
     if user and not token:
-        client = Client.login(server, user=user, password=_secret("Password"))
+        client = Client.login(server, user=user, password=ask_secret("Password"))
     else:
-        client = Client.login(server, token=token or _secret("Token"))
+        client = Client.login(server, token=token or ask_secret("Token"))
     info = client.info()
     print_json(info) if as_json else print(f"Logged in to {client.url} as {plain(info['user'])}")
 
@@ -50,17 +50,17 @@ def logout() -> None:
     Client.logout()
 
 
-def _secret(what: str) -> str:
-    typed = typer.prompt(what, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
-    if not typed:
-        raise BadInput(f"No {what.lower()} was given.")
-    return str(typed)
-
-
 @tokens.command()
-def create(name: str, project: Project = None, as_json: Json = False) -> None:
-    """Make a token for yourself, and print it this once."""
-    token = connect(project).create_token(name)
+def create(
+    name: str,
+    expires_in: Annotated[str | None, typer.Option(help="Like 90d. Default: with the token that you use.")] = None,
+    user: Annotated[str | None, typer.Option(help="Whose it is; for operators. Default: yours.")] = None,
+    portal: Annotated[bool, typer.Option("--portal", help="Let it act for other users; for operators.")] = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Make a token, and print it this once."""
+    token = connect(project).create_token(name, expires_in=expires_in, user=user, portal=portal)
     if as_json:
         return print_json(token)
     note(f"Token {token['id']} is not shown again:")
@@ -73,8 +73,15 @@ def list_tokens(as_json: Json = False) -> None:
     found = connect().tokens()
     if as_json:
         return print_list(found)
-    rows = [[t["id"], t["name"], t["user"], t["project"], age(t["created_at"]), age(t["revoked_at"])] for t in found]
-    return print_table(["id", "name", "user", "project", "created", "revoked"], rows)
+    rows = [
+        [
+            *(token[field] for field in ("id", "name", "user", "project")),
+            "yes" if token["portal"] else None,
+            *(age(token[field]) for field in ("created_at", "last_used_at", "expires_at", "revoked_at")),
+        ]
+        for token in found
+    ]
+    return print_table(["id", "name", "user", "project", "portal", "created", "used", "expires", "revoked"], rows)
 
 
 @tokens.command()

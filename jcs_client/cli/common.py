@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from jcs_client import Client
+from jcs_client import BadInput, Client
 
 Json = Annotated[bool, typer.Option("--json", help="Print the API's object, and nothing else.")]
 Project = Annotated[str | None, typer.Option("--project", "-p", help="Default: the token's.")]
 
+_CLOCKS_DIFFER_BY = 5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -25,6 +26,13 @@ def connect(project: str | None = None) -> Client:
     client = Client(project=project)
     client.on_outage = lambda error: note(f"{error} Still trying.")
     return client
+
+
+def ask_secret(what: str) -> str:
+    typed = typer.prompt(what, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
+    if not typed:
+        raise BadInput(f"No {what.lower()} was given.")
+    return str(typed)
 
 
 def plain(value: object) -> str:
@@ -60,8 +68,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def age(timestamp: str | None) -> str | None:
     if timestamp is None:
         return None
-    seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()), 0)
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
-        if seconds >= size:
-            return f"{seconds // size}{unit} ago"
-    return f"{seconds}s ago"
+    seconds = int((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds())
+    template, seconds = ("in {}", -seconds) if seconds < -_CLOCKS_DIFFER_BY else ("{} ago", max(seconds, 0))
+    size, unit = next((each for each in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= each[0]), (1, "s"))
+    return template.format(f"{seconds // size}{unit}")

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from jcs_client import ApiError, BadInput, JcsError
-from jcs_client.cli import access, operating, packages, secrets, services, submitting, tasks
+from jcs_client.cli import access, events, operating, packages, secrets, services, submitting, tasks, teams
 from jcs_client.cli.common import group, note
 from jcs_common.errors import Refusal
 
 app = group("JCS: one queue over all your clusters.")
-for commands in (submitting.app, tasks.app, operating.app, access.app):
+for commands in (submitting.app, tasks.app, operating.app, teams.app, events.app, access.app):
     app.add_typer(commands)
 app.add_typer(packages.app, name="package")
 app.add_typer(services.app, name="service")
@@ -21,6 +21,9 @@ app.add_typer(operating.flavours, name="flavour")
 app.add_typer(operating.images, name="image")
 app.add_typer(secrets.app, name="secret")
 app.add_typer(access.tokens, name="token")
+app.add_typer(teams.projects, name="project")
+app.add_typer(teams.users, name="user")
+app.add_typer(events.webhooks, name="webhook")
 
 
 def _print_version(asked: bool) -> None:

@@ -49,6 +49,8 @@ def apply(
     for each in applied:
         if not as_json:
             print(f"{each['kind']} {plain(each['name'])} {each['outcome']}", flush=True)
+            if "secret" in each:
+                print(f"  Its secret, which is not shown again: {each['secret']}", flush=True)
         if each["kind"] == "Cluster" and (cluster := client.cluster(each["name"]))["health"] == "unreachable":
             note(f"  It cannot be used yet: {plain(cluster['message'])}")
         if each["kind"] == "Service":
@@ -75,7 +77,7 @@ def show(name: str, as_json: Json = False) -> None:
     if as_json:
         return print_json(cluster)
     for key, value in cluster.items():
-        if value and key not in ("id", "total", "used", "nodes"):
+        if (value or (key, value) == ("projects", [])) and key not in ("id", "total", "used", "nodes"):
             print(f"{key + ':':19}{plain(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}")
     print()
     rows = [

@@ -1,6 +1,7 @@
 """Admin pages: state is read-only, and definitions go through the API's own validation."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from typing import Any, ClassVar
 
 import yaml
@@ -14,6 +15,7 @@ from django.utils.html import format_html
 from unfold.admin import ModelAdmin, TabularInline
 from unfold.widgets import UnfoldAdminTextareaWidget
 
+from jcs_common import audit
 from jcs_common.definitions import Definition
 from jcs_common.documents import load_one
 from jcs_common.errors import Conflict, Invalid, Refusal
@@ -43,8 +45,46 @@ class ReadOnlyInline(ReadOnly, TabularInline):
         return format_html('<a href="{}" class="text-link">{}</a>', page, row)
 
 
+class AuditedAdmin(ModelAdmin):
+    """For other packages' models, which no service of ours writes."""
+
+    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        audit.record("create", obj)
+        return super().log_addition(request, obj, message)
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        if fields := [name for each in message for name in each.get("changed", {}).get("fields", [])]:
+            audit.record("update", obj, fields=fields)
+        return super().log_change(request, obj, message)
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        for row in queryset:
+            audit.record("delete", row)
+        return super().log_deletions(request, queryset)
+
+    def get_action(self, action: Any) -> Any:
+        found = super().get_action(action)
+        if not found or found[1] == "delete_selected":
+            return found
+        act, name, description = found
+
+        @wraps(act)
+        def audited(model_admin: ModelAdmin, request: HttpRequest, rows: models.QuerySet[Any]) -> Any:
+            for row in rows:
+                audit.record(name, row)
+            return act(model_admin, request, rows)
+
+        return audited, name, description
+
+
 class OperatorAdmin(ModelAdmin):
     show_full_result_count = False
+
+    def show_once(self, request: HttpRequest, row: models.Model, noun: str, secret: str) -> Any:
+        """The row's page, at once: a redirect would carry the secret through a cookie or the session table."""
+        self.message_user(request, f"Copy the {noun} now; it is not shown again: {secret}", messages.WARNING)
+        request.method = "GET"
+        return self.change_view(request, str(row.pk))
 
     def has_operate_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return bool(request.user.is_superuser)
@@ -125,8 +165,14 @@ class DefinitionAdmin(OperatorAdmin):
         return self.has_operate_permission(request)
 
     def save_model(self, request: HttpRequest, obj: models.Model, form: Any, change: bool) -> None:
-        obj.pk = self.kind_for(request).apply(form.cleaned_data["definition"])[0].pk
+        row, _ = self.kind_for(request).apply(form.cleaned_data["definition"])
+        obj.pk, request.shown_once = row.pk, self.kind.shown_once(row)  # type: ignore[attr-defined]
         obj.refresh_from_db()
+
+    def response_add(self, request: HttpRequest, obj: models.Model, post_url_continue: Any = None) -> Any:
+        for noun, secret in request.shown_once.items():  # type: ignore[attr-defined]
+            return self.show_once(request, obj, noun, secret)
+        return super().response_add(request, obj, post_url_continue)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         deleted, counts, _, protected = super().get_deleted_objects(objs, request)

@@ -34,7 +34,7 @@ class IgnoreAccept(DefaultContentNegotiation):
 
 
 def check_query(request: Request, *known: str) -> None:
-    """For requests that store something: ignoring a misspelt `dry_run` would run the task."""
+    """Ignoring a misspelt `dry_run` would run the task, and a misspelt filter would give a wrong total."""
     for name in request.query_params:
         if name not in known:
             raise Invalid(unknown("query parameter", name, known), code="unknown_key", attr=name[:200])
@@ -56,7 +56,7 @@ def body_stream(request: Request) -> Readable:
 
 
 def read_document(request: Request) -> documents.Document:
-    return documents.load_one(_read(request), settings.JCS_LIMITS)
+    return documents.load_one(read_body(request), settings.JCS_LIMITS)
 
 
 def read_spec(request: Request, schema: type[Spec]) -> Spec:
@@ -66,10 +66,10 @@ def read_spec(request: Request, schema: type[Spec]) -> Spec:
 
 
 def read_documents(request: Request) -> list[documents.Document]:
-    return documents.load_all(_read(request), settings.JCS_LIMITS)
+    return documents.load_all(read_body(request), settings.JCS_LIMITS)
 
 
-def _read(request: Request) -> bytes:
+def read_body(request: Request) -> bytes:
     stream, content = body_stream(request), bytearray()
     while chunk := stream.read(1 << 16):
         content += chunk

@@ -23,6 +23,13 @@ class OperatorsWrite(permissions.IsAuthenticated):
         return super().has_permission(request, view) and allowed
 
 
+class OperatorsOnly(permissions.IsAuthenticated):
+    message = "This is only for operators."
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        return super().has_permission(request, view) and request.user.is_superuser
+
+
 class DefinitionSerializer(serializers.Serializer[Any]):
     id = serializers.IntegerField()
     name = serializers.CharField()
@@ -88,5 +95,5 @@ class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewse
         return self.get_queryset().get(pk=row.pk)
 
     def _answer(self, row: Any, outcome: str) -> Response:
-        fresh = self.reread(row)
-        return Response(self.get_serializer(fresh).data, status=201 if outcome == "created" else 200)
+        answer = self.get_serializer(self.reread(row)).data | self.kind.shown_once(row)
+        return Response(answer, status=201 if outcome == "created" else 200)

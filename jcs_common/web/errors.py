@@ -47,6 +47,6 @@ def exception_handler(error: Exception, context: Any) -> Response | None:
     elif isinstance(error, SuspiciousOperation | UnreadablePostError):
         error = Invalid(str(error))
     if isinstance(error, Refusal):
-        headers = {"Retry-After": "1"} if error.status == 503 else None
+        headers = {"Retry-After": str(error.retry_after)} if error.retry_after else None
         return Response(error_body(error), status=error.status, headers=headers)
     return standard_handler(error, context)

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from jcs_common.errors import Invalid
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
     return text.isascii() and text.isdecimal() and len(text) < 19
 
 
@@ -18,7 +18,7 @@ class NewestFirst(pagination.CursorPagination):
 
     def get_page_size(self, request: Request) -> int | None:
         asked = request.query_params.get("page_size")
-        if asked and not (_is_number(asked) and int(asked)):
+        if asked and not (is_number(asked) and int(asked)):
             raise Invalid(f"Expected a number from 1 to {self.max_page_size:,}.", attr="page_size")
         return super().get_page_size(request)
 
@@ -28,7 +28,7 @@ class NewestFirst(pagination.CursorPagination):
             cursor = super().decode_cursor(request)
         except exceptions.NotFound:
             raise refusal from None
-        if cursor and cursor.position is not None and not _is_number(str(cursor.position)):
+        if cursor and cursor.position is not None and not is_number(str(cursor.position)):
             raise refusal
         return cursor
 

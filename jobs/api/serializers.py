@@ -7,6 +7,7 @@ from rest_framework import serializers
 
 from clusters.resources import in_cpus
 from jcs_common.web.definitions import DefinitionSerializer
+from jcs_common.web.fields import OptionalText
 from jobs.models import Attempt, Job, JobInput, Queue, QueueStatus, Sweep, Task
 from jobs.models.choices import choices
 from jobs.placement.fit import Fit
@@ -16,16 +17,6 @@ from jobs.snapshots import used_by
 from jobs.states import FINAL_TASK_STATES, UNPLACED, JobState, Priority, TaskState, task_state
 
 _ATTEMPT_TIMES = ("placed", "staged", "submitted", "started", "finished", "returned")
-
-
-class OptionalText(serializers.CharField):
-    """Null in place of empty text."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_null=True, **options)
-
-    def to_representation(self, value: Any) -> Any:
-        return str(value) or None
 
 
 class QueueSerializer(DefinitionSerializer):

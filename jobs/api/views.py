@@ -10,11 +10,9 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.api import PROJECT_PARAMETER
-from accounts.authentication import caller_of, project_of
-from accounts.models import Project
-from events.api import EventSerializer
+from accounts.authentication import LIST_PROJECT_PARAMETER, PROJECT_PARAMETER, caller_of, project_of, projects_listed
 from events.models import Event, subject_of
+from events.serializers import EventSerializer
 from jcs_common.definitions import by_id, by_name
 from jcs_common.web.bodies import check_query, query_flag, read_document
 from jcs_common.web.definitions import DefinitionViewSet
@@ -23,21 +21,16 @@ from jobs.api import serializers as shapes
 from jobs.api.filters import JobFilter, TaskFilter
 from jobs.definitions import QueueDefinition
 from jobs.models import Job, Task
-from jobs.services import explain, logs, submit
+from jobs.services import cancelling, explain, logs, submit
 from jobs.spec.schema import TaskSpec
 from jobs.transitions import requests
 
-_LIST_PROJECT = OpenApiParameter("project", str, description="Default: all that the caller may see.")
 _TASK_ID = OpenApiParameter("id", str, "path", description="A task's id, or its name in the project.")
 
 
 class QueueViewSet(DefinitionViewSet):
     kind = QueueDefinition()
     serializer_class = shapes.QueueSerializer
-
-
-def _projects_listed(request: Request) -> QuerySet[Project] | list[Project]:
-    return [project_of(request)] if request.query_params.get("project") else caller_of(request).projects()
 
 
 _FORCE = OpenApiParameter(
@@ -64,9 +57,9 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
             return by_id(tasks.filter(project__in=caller_of(self.request).projects()), reference)
         return by_name(tasks.filter(project=project_of(self.request)), reference)
 
-    @extend_schema(parameters=[_LIST_PROJECT], responses=shapes.TaskSummarySerializer(many=True))
+    @extend_schema(parameters=[LIST_PROJECT_PARAMETER], responses=shapes.TaskSummarySerializer(many=True))
     def list(self, request: Request) -> Response:
-        tasks = self.filter_queryset(self.get_queryset().filter(project__in=_projects_listed(request)))
+        tasks = self.filter_queryset(self.get_queryset().filter(project__in=projects_listed(request)))
         page: Any = self.paginate_queryset(tasks)
         counts: defaultdict[int, dict[str, int]] = defaultdict(dict)
         for task_id, state, count in (
@@ -103,11 +96,9 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     def cancel(self, request: Request, pk: str) -> Response:
         check_query(request, "project", "members", "sweep", "force")
         name, force = request.query_params.get("sweep"), query_flag(request, "force")
-        return self._change(
-            lambda task, actor: requests.cancel(
-                task, actor, None if name is None else by_name(task.sweeps.all(), name), force=force
-            )
-        )
+        if name is None:
+            return self._change(lambda task, _: cancelling.cancel(task, caller_of(request), force=force))
+        return self._change(lambda task, by: requests.cancel(task, by, by_name(task.sweeps.all(), name), force=force))
 
     @action(["POST"], detail=True)
     def retry(self, request: Request, pk: str) -> Response:
@@ -126,7 +117,7 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
         return Response(shapes.TaskSerializer(self.get_queryset().get(pk=task.pk), context=context).data)
 
 
-@extend_schema_view(list=extend_schema(parameters=[_LIST_PROJECT]))
+@extend_schema_view(list=extend_schema(parameters=[LIST_PROJECT_PARAMETER]))
 class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Job]):
     queryset = Job.objects.defer("recipe")
     serializer_class = shapes.JobSerializer
@@ -134,7 +125,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     filterset_class = JobFilter
 
     def get_queryset(self) -> QuerySet[Job]:
-        jobs = super().get_queryset().filter(task__project__in=_projects_listed(self.request))
+        jobs = super().get_queryset().filter(task__project__in=projects_listed(self.request))
         return shapes.JobSerializer.preload(jobs) if self.action in ("list", "retrieve", "cancel", "fetch") else jobs
 
     def get_object(self) -> Any:
@@ -177,7 +168,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     @action(["GET"], detail=True, pagination_class=OldestFirst)
     def events(self, request: Request, pk: str) -> Response:
         """Every change of the job's state, with its cause."""
-        events: Any = Event.objects.filter(subject=subject_of(self.get_object()))
+        events: Any = Event.objects.filter(subject=subject_of(self.get_object())).select_related("project")
         page: Any = self.paginate_queryset(events)
         return self.get_paginated_response(EventSerializer(page, many=True).data)
 

@@ -1,8 +1,10 @@
 from django.db import models
 
-from clusters.drivers.base import Ref
+from accounts.secrets import values_since
+from clusters.drivers.base import Driver, LogChunk, Ref
 from clusters.models import Cluster
 from jcs_common.leases import Leasable
+from jobs.masking import Mask, Read
 from jobs.models.choices import choices
 from jobs.models.job import Job
 from jobs.states import HOLDS_CAPACITY, Outcome, Phase
@@ -75,6 +77,7 @@ class Attempt(Leasable):
         indexes = [
             models.Index(fields=["phase", "cluster", "due_at"], name="attempt_by_phase"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="attempt_by_due_time"),
+            models.Index(fields=["finished_at"], name="attempt_by_end"),
         ]
 
     def __str__(self) -> str:
@@ -93,6 +96,16 @@ class Attempt(Leasable):
     @property
     def checkpoint_key(self) -> str:
         return self.job.checkpoint_key(self.key.partition("-")[0])
+
+    def log_reader(self, driver: Driver, rank: int, has_ended: bool) -> Read:
+        """For its log on the cluster, with the secrets that it was given masked."""
+        job = self.job
+        mask = Mask(values_since(job.task.project_id, job.get_recipe().secrets, self.placed_at))
+
+        def raw(offset: int, limit: int) -> LogChunk:
+            return driver.read_logs(self.ref, offset, limit, rank)
+
+        return lambda offset, limit: mask.read(raw, offset, limit, has_ended)
 
     @property
     def wants_output(self) -> bool:

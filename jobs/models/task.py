@@ -23,6 +23,9 @@ class Task(models.Model):
     job_count = models.PositiveIntegerField()
 
     state = models.CharField(choices=choices(TaskState))
+    hold_until = models.DateTimeField(
+        null=True, blank=True, help_text="Until when a portal may bring its data. Null once it has."
+    )
     created_at = models.DateTimeField()
     finished_at = models.DateTimeField(null=True, blank=True)
 
@@ -37,6 +40,9 @@ class Task(models.Model):
         ]
         indexes = [
             models.Index(fields=["state", "id"], name="task_by_state"),
+            models.Index(
+                fields=["hold_until"], condition=models.Q(state="held", hold_until__isnull=False), name="task_by_hold"
+            ),
             GinIndex(fields=["labels"], name="task_by_label", opclasses=["jsonb_path_ops"]),
         ]
 

@@ -115,6 +115,8 @@ def _prospect(line: Line, cluster: ClusterView) -> Prospect | Verdict:
         return Verdict(name, Fit.EXCLUDED, "is not among the job's clusters")
     if line.queue.clusters is not None and name not in line.queue.clusters:
         return Verdict(name, Fit.EXCLUDED, f"is not open to the queue {line.queue.name}")
+    if cluster.projects is not None and demand.project not in cluster.projects:
+        return Verdict(name, Fit.EXCLUDED, f"is not open to the project {demand.project}")
     if inability := _inability(demand, cluster):
         return Verdict(name, Fit.NEVER, inability)
     wanted, pools = demand.resources_on(cluster), set(demand.pools.get(name) or [DEFAULT_POOL])
@@ -137,7 +139,7 @@ def _prospect(line: Line, cluster: ClusterView) -> Prospect | Verdict:
 
 
 def _inability(demand: Demand, cluster: ClusterView) -> str:
-    able, image = cluster.abilities, demand.image_on(cluster.name)
+    able, image = cluster.abilities, demand.references.get(cluster.name) or demand.image_on(cluster.name)
     if not able.data and {"", cluster.name}.intersection(demand.moves_data):
         return "has no workdir that JCS can reach, so jobs there have no inputs or output"
     if demand.has_secrets and not able.secrets:
@@ -146,7 +148,7 @@ def _inability(demand: Demand, cluster: ClusterView) -> str:
         return "runs jobs on one node only"
     if image and not able.images:
         return "cannot run images"
-    if image and image not in cluster.images:
+    if image and not demand.reference_on(cluster):
         return f"does not have the image {image}"
     return "needs an image, and has no default_image" if able.needs_image and not image else ""
 
@@ -170,7 +172,7 @@ def _room_for(line: Line, prospect: Prospect, room: Room, reservation: Reservati
     if cluster.abilities.picks_nodes and pending >= cluster.max_pending:
         return Verdict(cluster.name, Fit.FULL, f"already has {pending} of our jobs in its own queue or on their way")
     shares = [on_nodes.share_of(wanted, node) for node in chosen]
-    types, image = on_nodes.site_types(wanted, chosen[0]), cluster.images.get(line.demand.image_on(cluster.name), "")
+    types, image = on_nodes.site_types(wanted, chosen[0]), line.demand.reference_on(cluster)
     grant = Grant(cluster.name, wanted.cpu, wanted.memory, shares, types, image, line.owner)
     if would_wait:
         return Verdict(cluster.name, Fit.QUEUES, "is busy, so the job would wait in its own queue", grant, prospect)

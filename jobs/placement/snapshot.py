@@ -28,7 +28,9 @@ class Demand:
     images: Mapping[str, str] = field(default_factory=dict)
     moves_data: Sequence[str] = ()
     pools: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    references: Mapping[str, str] = field(default_factory=dict)  # By cluster: an image that is in no catalogue.
     has_secrets: bool = False
+    project: str = ""
     # Those whose max_time_limit it exceeded at submit time. They only keep such jobs in a line of their own.
     too_long_for: Sequence[str] = ()
     # The same for the clusters that its inputs may not leave.
@@ -47,6 +49,10 @@ class Demand:
 
     def image_on(self, cluster: str) -> str:
         return self.images.get(cluster) or self.images.get("", "")
+
+    def reference_on(self, cluster: "ClusterView") -> str:
+        """What that cluster calls the job's image."""
+        return self.references.get(cluster.name) or cluster.images.get(self.image_on(cluster.name), "")
 
     def resources_on(self, cluster: "ClusterView") -> Resources:
         return Resources.parse(
@@ -68,6 +74,7 @@ class ClusterView:
     others: Mapping[str, int] = field(default_factory=dict)  # What jobs that are not ours use there.
     max_pending: int = 10
     cache_size: int | None = None
+    projects: frozenset[str] | None = None  # None allows all.
 
     @cached_property
     def total(self) -> Counter[str]:

@@ -1,12 +1,12 @@
 """Which of its candidates a job goes to, or what it waits for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
 from jobs.placement.fit import Fit, Verdict, assess, ends_at
 from jobs.placement.room import Room
-from jobs.placement.snapshot import Demand, Grant, Input, Line, Progress, QueueView, Snapshot, Waiting
+from jobs.placement.snapshot import ClusterView, Demand, Grant, Input, Line, Progress, QueueView, Snapshot, Waiting
 from jobs.states import Reason
 
 _NAMED_IN_MESSAGE = 5
@@ -80,6 +80,23 @@ def _rank(verdict: Verdict, demand: Demand, cost: dict[str, int], room: Room) ->
     assert verdict.prospect
     name = verdict.cluster
     return verdict.fit == Fit.QUEUES, name in demand.avoid, cost[name], room.load(verdict.prospect.cluster), name
+
+
+def best_to_bind(line: Line, job: Waiting, room: Room, missing: Mapping[str, int] | None = None) -> str:
+    """For a job that must be promised a cluster before it can start, so that a full one will do.
+
+    Where sizes are unknown, `missing` counts the items that each cluster lacks. Some cluster must be able to run it.
+    """
+
+    def rank(cluster: ClusterView) -> tuple[object, ...]:
+        verdict, name = assess(line, job, cluster, room), cluster.name
+        cost = missing.get(name, 0) if missing else room.bytes_to_move(job, name)
+        is_usable = verdict.prospect or verdict.fit == Fit.FULL
+        load = verdict.fit != Fit.FITS, room.load(cluster)
+        preference = (load, cost) if line.demand.strategy == "least_load" else (cost, load)
+        return verdict.fit in (Fit.NEVER, Fit.EXCLUDED), not is_usable, preference, name
+
+    return min(room.clusters, key=rank).name
 
 
 def why_never(demand: Demand, queue: QueueView, snapshot: Snapshot, inputs: Sequence[Input] = ()) -> str | None:

@@ -14,7 +14,7 @@ from jcs_common.quantities import parse_duration
 from jobs.placement.snapshot import Demand, QueueView, Snapshot
 from jobs.placement.strategies import why_never
 from jobs.spec.graph import NamedJob
-from jobs.spec.schema import ClusterOverrides, PerCluster
+from jobs.spec.schema import ClusterOverrides, PerCluster, RunFields
 
 # A flavour for one cluster replaces the job's resources there, rather than adding to them.
 _NOTHING = {"memory": "0B", **dict.fromkeys(DEVICE_VARIABLES, "0")}
@@ -59,6 +59,7 @@ def demand_of(job: NamedJob, catalogue: Catalogue) -> Demand:
         pools[name] = _pools(overrides, catalogue.clusters[name], f"{place}.options")
     limit = parse_duration(fields.time_limit) if fields.time_limit else 0
     returns_data = [""] if fields.output or job.feeds_another else []
+    with_paths = [name for name, each in fields.per_cluster.items() if each.paths]
     return Demand(
         resources=resources,
         per_cluster={name: each for name, each in per_cluster.items() if each},
@@ -70,10 +71,16 @@ def demand_of(job: NamedJob, catalogue: Catalogue) -> Demand:
         strategy=fields.strategy,
         nodes=fields.nodes,
         images={name: each for name, each in images.items() if each},
-        moves_data=sorted({*returns_data, *(source.cluster for source in job.inputs())}),
+        moves_data=sorted({*returns_data, *with_paths, *(source.cluster for source in job.inputs())}),
         pools={name: each for name, each in pools.items() if each},
+        references=references_of(fields),
         has_secrets=bool(fields.secrets),
+        project=catalogue.project.name,
     )
+
+
+def references_of(fields: RunFields) -> dict[str, str]:
+    return {name: each.image_reference for name, each in fields.per_cluster.items() if each.image_reference}
 
 
 def _require(noun: str, name: str, valid: Collection[str], attr: str) -> None:
@@ -112,12 +119,13 @@ def field_to_blame(job: NamedJob, demand: Demand, queue: QueueView, snapshot: Sn
     allowed = [each.name for each in snapshot.clusters if queue.clusters is None or each.name in queue.clusters]
     if not allowed and queue.clusters is not None:
         return "queue"
-    if not set(allowed).intersection(demand.clusters or allowed):
+    is_open = {each.name for each in snapshot.clusters if each.projects is None or demand.project in each.projects}
+    if not is_open.intersection(allowed, demand.clusters or allowed):
         return f"{job.prefix}clusters"
     without = {
         "time_limit": replace(demand, time_limit=None),
         "nodes": replace(demand, nodes=1),
-        "image": replace(demand, images={}),
+        "image": replace(demand, images={}, references={}),
         "secrets": replace(demand, has_secrets=False),
         "inputs" if any(job.inputs()) else "output": replace(demand, moves_data=()),
     }

@@ -53,7 +53,7 @@ def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:
         problem = f"Only {cluster.machine} can read it until the attempt ends."
     else:
         try:
-            return cluster.connect().read_logs(attempt.ref, offset, CHUNK, rank)
+            return attempt.log_reader(cluster.connect(), rank, attempt.phase == Phase.RETURNING)(offset, CHUNK)
         except ClusterError as error:
             problem = str(error)
     raise ServiceUnavailable(f"The log is on {cluster}, out of reach. {problem}", code="cluster_unreachable")

@@ -1,6 +1,7 @@
 """Going on without word from a cluster."""
 
 from clusters.models import ClusterStatus, Health
+from jcs_common import audit
 from jcs_common.errors import Conflict
 from jobs.models import Attempt
 from jobs.states import NEEDS_CLUSTER, Phase
@@ -22,6 +23,7 @@ def write_off(attempt: Attempt, actor: str) -> None:
         if not is_unheard(unfinished[0]):
             raise Conflict(f"{unfinished[0].cluster} is neither unreachable nor offline. Cancel the job instead.")
         endings.write_off(ledger, unfinished[0])
+        audit.record("write_off", unfinished[0], unfinished[0].job.task.project)
 
 
 def stop_waiting_for(attempt: Attempt) -> None:

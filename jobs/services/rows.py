@@ -8,6 +8,7 @@ from django.conf import settings
 
 from accounts.models import Project
 from clusters.models import Cluster
+from jcs_common import audit
 from jcs_common.errors import Invalid
 from jcs_common.limits import MIB
 from jcs_common.names import with_suffix
@@ -76,6 +77,8 @@ def insert_task(task: Task, checked: CheckedTask, actor: str) -> None:
         if checked.versions:
             packages.keep_until_commit(Version.objects.filter(pk__in=[each.pk for each in checked.versions.values()]))
         ledger.add_task(task, [row for rows in members.values() for row in rows], list(sweeps.values()))
+        if not task.owner:
+            audit.record("submit", task, task.project)
         edges = [
             Dependency(job=row, needs=single.get(name), needs_sweep=sweeps.get(name))
             for job in checked.jobs

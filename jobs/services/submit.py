@@ -14,8 +14,8 @@ from accounts.models import Project
 from clusters.models import Cluster
 from jcs_common import database
 from jcs_common.definitions import by_name
-from jcs_common.errors import Conflict, Invalid, shown
-from jcs_common.names import normalise, with_suffix
+from jcs_common.errors import Conflict, Invalid
+from jcs_common.names import with_suffix
 from jobs import lines, snapshots
 from jobs.models import DEFAULT_QUEUE, Job, Queue, QueueStatus, Task
 from jobs.placement.strategies import why_never
@@ -30,7 +30,7 @@ MAX_IDEMPOTENCY_KEY = 255
 
 def submit(caller: Caller, data: Any, project_name: str | None = None, idempotency_key: str = "") -> Task:
     if not idempotency_key:
-        return _store(check(caller, data, project_name), caller, data)
+        return store(check(caller, data, project_name), caller, data)
     if len(idempotency_key) > MAX_IDEMPOTENCY_KEY or not idempotency_key.isprintable():
         detail = f"This header is limited to {MAX_IDEMPOTENCY_KEY} printable characters."
         raise Invalid(detail, code="limit_exceeded", attr="Idempotency-Key")
@@ -40,8 +40,9 @@ def submit(caller: Caller, data: Any, project_name: str | None = None, idempoten
         earlier = Task.objects.filter(user=caller.user, idempotency_key=idempotency_key).first()
         if earlier is None:
             checked = check(caller, data, project_name)
-            return _store(checked, caller, data, idempotency_key=idempotency_key, request_digest=digest)
-    if earlier.request_digest != digest or earlier.project != project_for(caller, data.get("project"), project_name):
+            return store(checked, caller, data, idempotency_key=idempotency_key, request_digest=digest)
+    is_same = earlier.request_digest == digest
+    if not is_same or earlier.project != caller.project_to_change(data.get("project"), project_name, "task"):
         detail = f"This key was already used for a different request, which made task {earlier.pk}."
         raise Conflict(detail, code="idempotency_conflict", attr="Idempotency-Key")
     return earlier
@@ -52,12 +53,12 @@ def submit_listener(caller: Caller, data: Any, owner: str, avoid: Collection[str
     checked = check(caller, data)
     checked.listens = True
     checked.demands = {name: replace(demand, avoid=sorted(avoid)) for name, demand in checked.demands.items()}
-    return _store(checked, caller, data, owner=owner).jobs.get()
+    return store(checked, caller, data, owner=owner).jobs.get()
 
 
 def check(caller: Caller, data: Any, project_name: str | None = None) -> CheckedTask:
     spec = TaskSpec.parse(data, settings.JCS_LIMITS)
-    project = project_for(caller, spec.project, project_name)
+    project = caller.project_to_change(spec.project, project_name, "task")
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec))
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
@@ -80,14 +81,6 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
     return checked
 
 
-def project_for(caller: Caller, in_task: str | None, in_request: str | None, noun: str = "task") -> Project:
-    if in_task and in_request and normalise(in_task) != normalise(in_request):
-        raise Invalid(f"The {noun} says {shown(in_task)}, but the request says {shown(in_request)}.", attr="project")
-    project = caller.project(in_task or in_request)
-    caller.require_member(project)
-    return project
-
-
 def _open_queue(spec: TaskSpec, project: Project) -> Queue:
     queue = by_name(Queue.objects.all(), spec.queue or DEFAULT_QUEUE, "queue")
     if queue.status == QueueStatus.CLOSED:
@@ -99,14 +92,14 @@ def _open_queue(spec: TaskSpec, project: Project) -> Queue:
 
 
 def _resolve_storage(job: NamedJob, checked: CheckedTask) -> None:
-    if (store := job.fields.store) not in checked.stores:
-        checked.stores[store] = packages.store_for(checked.project, store, f"{job.prefix}store")
+    if (name := job.fields.store) not in checked.stores:
+        checked.stores[name] = packages.store_for(checked.project, name, f"{job.prefix}store")
     for source in job.inputs():
         if source.package and source.package not in checked.versions:
             checked.versions[source.package] = packages.find_version(checked.project, source.package, source.attr)
 
 
-def _store(checked: CheckedTask, caller: Caller, data: Any, **request: str) -> Task:
+def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Task:
     spec = checked.spec
     for source in (source for job in checked.jobs for source in job.inputs() if source.upload):
         raise Invalid("Only a dry run takes this. Push the folder, and name its package.", attr=source.attr)

@@ -33,6 +33,7 @@ class Recipe:
     secrets: list[str] = field(default_factory=list)  # Names only.
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # By cluster.
     listens: bool = False  # It is given a port.
+    paths: dict[str, dict[str, str]] = field(default_factory=dict)  # By cluster: inputs that are no packages.
 
     @classmethod
     def of(cls, job: JobFields) -> "Recipe":
@@ -47,6 +48,7 @@ class Recipe:
             str(job.on_cluster_loss),
             job.secrets,
             {cluster: overrides.options for cluster, overrides in job.per_cluster.items() if overrides.options},
+            paths={cluster: overrides.paths for cluster, overrides in job.per_cluster.items() if overrides.paths},
         )
 
     def to_json(self) -> dict[str, Any]:

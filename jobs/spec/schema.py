@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
-from clusters.resources import ResourcesSpec
+from clusters.resources import ImageReference, ResourcesSpec
 from jcs_common.errors import shown, unknown
 from jcs_common.names import check_input_name, is_path, normalise
 from jcs_common.quantities import describe_size
@@ -96,11 +96,23 @@ def _input(value: Any) -> Any:
     return {"job": normalise(value["job"])}
 
 
+def _cluster_path(path: str) -> str:
+    if not path.startswith("/") or not path.strip("/") or re.search(r"[\x00-\x1f\x7f]", path):
+        raise ValueError(f"{shown(path)} is not an absolute path on a cluster, like /data/images.")
+    return path
+
+
 _FROM_JOB = {"type": "object", "properties": {"job": {"type": "string"}}, "required": ["job"]}
 Command = Annotated[str | list[str], BeforeValidator(_command)]
 Input = Annotated[
     str | dict[str, str], BeforeValidator(_input), WithJsonSchema({"anyOf": [{"type": "string"}, _FROM_JOB]})
 ]
+
+
+InputName = Annotated[str, AfterValidator(check_input_name)]
+ClusterPath = Annotated[str, Field(max_length=4096), AfterValidator(_cluster_path)]
+Params = dict[Annotated[str, AfterValidator(_param_name)], Scalar]
+Env = dict[Annotated[str, AfterValidator(check_variable)], Scalar]
 
 
 class JobResources(ResourcesSpec):
@@ -112,12 +124,12 @@ class PerCluster(Schema):
 
     command: Command | None = Field(None, description="Text runs in a shell; a list is the exact argv.")
     setup: Annotated[str, AfterValidator(_unix_lines)] | None = None
-    params: dict[Annotated[str, AfterValidator(_param_name)], Scalar] = {}
-    env: dict[Annotated[str, AfterValidator(check_variable)], Scalar] = {}
+    params: Params = {}
+    env: Env = {}
     resources: JobResources = JobResources()
     flavour: Reference | None = Field(None, description="The same as resources.flavour.")
     image: Reference | None = Field(None, description="A name in the image catalogue.")
-    inputs: dict[Annotated[str, AfterValidator(check_input_name)], Input] = {}
+    inputs: dict[InputName, Input] = {}
 
     def over(self, base: "PerCluster") -> "PerCluster":
         return PerCluster.model_construct(
@@ -131,6 +143,8 @@ class PerCluster(Schema):
 
 class ClusterOverrides(PerCluster):
     options: dict[str, Any] = Field({}, description="Those that the cluster's allow_options lists.")
+    paths: dict[InputName, ClusterPath] = Field({}, description="Inputs that are already there, and are no packages.")
+    image_reference: ImageReference | None = Field(None, description="As that cluster calls it, in place of `image`.")
 
 
 class RunFields(PerCluster):
@@ -164,7 +178,8 @@ class JobFields(RunFields):
         return self.model_copy(update={"params": self.params | dict(more)}) if more else self
 
     def check_job(self, info: ValidationInfo) -> None:
-        if self.command is None:
+        own = [self.per_cluster.get(cluster, self).command for cluster in self.clusters or []]
+        if self.command is None and not (own and all(own)):
             raise FieldError("This field is required.", "command", code="required")
         for name in self.sweep:
             if any(name in each.params for each in (self, *self.per_cluster.values())):
@@ -175,9 +190,20 @@ class JobFields(RunFields):
         _check_runnable(longest, info)
         for cluster, overrides in self.per_cluster.items():
             _check_runnable(overrides.over(longest), info, "per_cluster", cluster)
+            _check_own_places(overrides, [*self.inputs, *overrides.inputs], cluster)
         for index, name in enumerate(self.secrets):
             if any(name in each.env for each in (self, *self.per_cluster.values())):
                 raise FieldError(f"{name} is also in env.", "secrets", index)
+
+
+def _check_own_places(overrides: ClusterOverrides, inputs: list[str], cluster: str) -> None:
+    if overrides.image and overrides.image_reference:
+        raise FieldError("Give this or image, not both.", "per_cluster", cluster, "image_reference")
+    taken = set(map(input_variable, inputs))
+    for name in overrides.paths:
+        if (variable := input_variable(name)) in taken:
+            raise FieldError(f"Another input would also be {variable}.", "per_cluster", cluster, "paths", name)
+        taken.add(variable)
 
 
 def _check_runnable(job: PerCluster, info: ValidationInfo, *path: str) -> None:

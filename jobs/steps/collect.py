@@ -53,7 +53,7 @@ def collect(cluster: Cluster) -> None:
         if not lease.ids:
             return
         rows = lease.held().select_related("job__task", "job__store").order_by("pk")
-        attempts = list(rows.defer("job__recipe", "job__task__document"))
+        attempts = list(rows.defer("job__task__document"))
         try:
             driver = cluster.connect()
             paths = {each.key: driver.workdir.output(each.key) for each in attempts}

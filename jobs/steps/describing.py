@@ -18,11 +18,13 @@ def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launc
     options = recipe.options.get(cluster.name, {})
     if withdrawn := sorted(options.keys() - set(cluster.allow_options)):
         raise Rejected(f"Jobs may no longer set the option {withdrawn[0]}.")
+    if cluster.projects is not None and not cluster.is_open_to(project := job.get_demand().project):
+        raise Rejected(f"It is no longer open to the project {project}.")
     secrets = read_secrets(job.task.project_id, recipe.secrets) if recipe.secrets else {}
     if deleted := [name for name in recipe.secrets if name not in secrets]:
         raise Rejected(f"Its secret {deleted[0]} has been deleted.")
     copies = {name: workdir.copy(where) for name, where in attempt.inputs.items() if not where.startswith("/")}
-    shared = attempt.inputs | copies
+    shared = attempt.inputs | copies | recipe.paths.get(cluster.name, {})
     code = next((name for name in shared if input_variable(name) == input_variable("code")), None)
     checkpoint = workdir.checkpoint(attempt.checkpoint_key)
     variables = job_variables(

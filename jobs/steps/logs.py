@@ -1,11 +1,12 @@
-"""Brings an attempt's logs into its job's store."""
+"""Brings an attempt's logs into its job's store, with its secrets masked."""
 
 from collections.abc import Iterator
 
 from django.conf import settings
 
-from clusters.drivers.base import Driver, Ref
+from clusters.drivers.base import Driver
 from jcs_common.archives import BrokenArchive
+from jobs.masking import Read
 from jobs.models import Attempt, AttemptLog
 from storage.stores.base import scratch_file
 
@@ -18,7 +19,8 @@ def fetch_logs(driver: Driver, attempt: Attempt) -> list[AttemptLog]:
 
 
 def _fetch(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
-    first = driver.read_logs(attempt.ref, 0, _CHUNK, rank)
+    read = attempt.log_reader(driver, rank, has_ended=True)
+    first = read(0, _CHUNK)
     if not first.size:
         return None
     limit = settings.JCS_LIMITS.log_size
@@ -30,7 +32,7 @@ def _fetch(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
     with scratch_file() as file:
         file.write(start := first.data[:gap_start])
         for offset, end in ((len(start), gap_start), (gap_end, first.size)):
-            for chunk in _range(driver, attempt.ref, rank, offset, end):
+            for chunk in _range(read, offset, end):
                 file.write(chunk)
         store.connect().put(name, file)
     return AttemptLog(
@@ -38,9 +40,9 @@ def _fetch(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
     )
 
 
-def _range(driver: Driver, ref: Ref, rank: int, offset: int, end: int) -> Iterator[bytes]:
+def _range(read: Read, offset: int, end: int) -> Iterator[bytes]:
     while offset < end:
-        data = driver.read_logs(ref, offset, min(_CHUNK, end - offset), rank).data
+        data = read(offset, min(_CHUNK, end - offset)).data
         if not data:
             raise BrokenArchive("The log shrank while it was being read.")
         offset += len(data)

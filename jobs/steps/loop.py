@@ -5,12 +5,13 @@ from django.db.models.functions import Now
 
 from clusters import health
 from clusters.models import ClusterStatus, Health
+from events import delivering
 from jobs import nudges, snapshots
 from jobs.models import Attempt, Installation, Job, QueueStatus, Sweep
 from jobs.states import JobState, Phase, Reason
 from jobs.steps import batches
 from jobs.steps.clean import close
-from jobs.transitions import endings
+from jobs.transitions import endings, holds
 from jobs.transitions.ledger import Ledger
 from storage.models import Copy, CopyState
 from storage.nudges import EVICT
@@ -37,6 +38,8 @@ def job_loop() -> None:
         batches.record(_some(stopped, Phase.STAGING), [Phase.STAGING], None, _withdraw)
     if any(cluster is None for cluster, _ in due):
         batches.record(_some(Q(cluster=None), Phase.CLEANING), [Phase.CLEANING], None, close)
+    holds.expire()
+    delivering.nudge_due()
     Installation.objects.update(job_loop_at=Now())
 
 

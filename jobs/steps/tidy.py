@@ -7,12 +7,14 @@ from functools import partial
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
 
+from accounts.models import RetiredSecret
+from accounts.secrets import COMMIT_DELAY
 from clusters import health
 from clusters.drivers.base import Driver
 from clusters.errors import ClusterError
 from clusters.models import Cluster
 from clusters.workdir import REMOVAL_TIMEOUT
-from events.models import Event
+from events import retention
 from jcs_common import database
 from jcs_common.packing import Background
 from jobs import nudges
@@ -32,7 +34,10 @@ def tidy() -> None:
         nudges.nudge(nudges.TIDY_CLUSTER, cluster)
     COLLECT_GARBAGE.nudge()
     if settings.JCS_KEEP_EVENTS_SECONDS is not None:
-        _expire_events(_ago(settings.JCS_KEEP_EVENTS_SECONDS))
+        retention.expire_events(_ago(settings.JCS_KEEP_EVENTS_SECONDS))
+    if settings.JCS_KEEP_AUDIT_SECONDS is not None:
+        retention.expire_audit(_ago(settings.JCS_KEEP_AUDIT_SECONDS))
+    _forget_retired_secrets()
     if settings.JCS_KEEP_LOGS_SECONDS is not None:
         for store in Store.objects.all():
             try:
@@ -45,11 +50,13 @@ def _ago(seconds: int) -> datetime:
     return database.now() - timedelta(seconds=seconds)
 
 
-def _expire_events(cutoff: datetime) -> None:
-    # Ids follow time, so the oldest are found without an index on it.
-    oldest = Event.objects.order_by("pk").values("pk")[:_BATCH]
-    while Event.objects.filter(pk__in=oldest, timestamp__lt=cutoff).delete()[0]:
-        pass
+def _forget_retired_secrets() -> None:
+    may_print = Attempt.objects.filter(
+        phase__in=NEEDS_CLUSTER,
+        job__task__project=OuterRef("project"),
+        placed_at__lte=OuterRef("retired_at") + COMMIT_DELAY,
+    )
+    RetiredSecret.objects.filter(~Exists(may_print), retired_at__lt=database.now() - COMMIT_DELAY).delete()
 
 
 def _expire_logs(store: Store, cutoff: datetime) -> None:

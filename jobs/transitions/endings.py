@@ -39,7 +39,7 @@ def fail(ledger: Ledger, attempt: Attempt, reason: Reason, message: str) -> None
             ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, attempt.message)
         else:
             ledger.move_job(job, JobState.QUEUED, Reason.MOVING, attempt.message)
-            _set_demand(ledger, job, avoid=sorted({*job.get_demand().avoid, attempt.cluster_name}))
+            set_demand(ledger, job, avoid=sorted({*job.get_demand().avoid, attempt.cluster_name}))
         return
 
     ledger.note(attempt, is_current=False, outcome=Outcome.FAILED, reason=reason, message=message)
@@ -73,10 +73,10 @@ def learn_from_attempts(ledger: Ledger, jobs: Sequence[Job], latest: Attempt | N
             history[past.job_id].append(retry.Past(past.cluster_name, past.reason, ran_for, past.left_checkpoint))
     for job in jobs:
         prefer, avoid = retry.next_place(history[job.pk])
-        _set_demand(ledger, job, prefer=prefer, avoid=avoid)
+        set_demand(ledger, job, prefer=prefer, avoid=avoid)
 
 
-def _set_demand(ledger: Ledger, job: Job, **changes: Any) -> None:
+def set_demand(ledger: Ledger, job: Job, **changes: Any) -> None:
     demand = replace(job.get_demand(), **changes)
     ledger.note(job, demand=demand.to_json(), shape=demand.shape(job.queue_id, job.task.user_id))
 
@@ -100,5 +100,7 @@ def leave_stopping(ledger: Ledger, attempt: Attempt) -> None:
 def write_off(ledger: Ledger, attempt: Attempt) -> None:
     """An operator's word in place of the cluster's. If the cluster returns, the orphan sweep stops the attempt."""
     ledger.move_attempt(attempt, Phase.CLOSED)
+    if attempt.started_at and not attempt.finished_at:
+        ledger.note(attempt, finished_at=ledger.now)  # Or it would be charged for ever.
     if attempt.is_current:
         fail(ledger, attempt, Reason.LOST, f"Written off by {ledger.actor}.")

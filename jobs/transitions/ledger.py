@@ -12,6 +12,7 @@ from uuid import UUID
 
 from django.db import models, transaction
 
+from events import outbox
 from events.models import Event, subject_of
 from jcs_common import database
 from jcs_common.nudges import Step
@@ -28,6 +29,7 @@ from jobs.states import (
     JobState,
     Phase,
     Reason,
+    TaskState,
     task_state,
 )
 from jobs.transitions import dependants
@@ -149,7 +151,7 @@ class Ledger:
         self.move_attempt(attempt, phase, **fields)
         self.move_job(attempt.job, JobState(phase), reason, message)
 
-    def note(self, row: Job | Attempt, **fields: Any) -> None:
+    def note(self, row: Task | Job | Attempt, **fields: Any) -> None:
         """Change facts about a row, but not its state."""
         if fields.keys() & {"state", "phase"}:
             raise IllegalMove("State changes only by a move.")
@@ -171,7 +173,7 @@ class Ledger:
         self._write_rows()
         self._settle_dependants()
         self._settle_tasks()
-        Event.objects.bulk_create(self._events, _BATCH)
+        outbox.write(self._events)
         for (step, cluster_id), machine in self._nudges.items():
             step.nudge(*([cluster_id] if cluster_id else []), machine=machine)
 
@@ -225,7 +227,11 @@ class Ledger:
         self._write_rows()
 
     def _task_event(self, task: Task, previous: str | None) -> None:
-        self._event(task, task, {"task": task.pk, "previous": previous})
+        data = {"task": task.pk, "previous": previous}
+        if task.state in (TaskState.FAILED, TaskState.CANCELLED):
+            first = task.jobs.filter(state=task.state).defer("recipe", "demand").order_by("ended_at", "pk").first()
+            data |= {"job": first.pk, **_causes(first)} if first else {}
+        self._event(task, task, data)
 
     def _job_event(self, job: Job, previous: str | None) -> None:
         data = {
@@ -234,8 +240,7 @@ class Ledger:
             "previous": previous,
             "attempt": job.attempt_count or None,
         }
-        causes = {"cluster": job.cluster, "reason": job.reason, "message": job.message}
-        self._event(job, job.task, data | {name: value or None for name, value in causes.items()})
+        self._event(job, job.task, data | _causes(job))
 
     def _event(self, row: Task | Job, task: Task, data: dict[str, Any]) -> None:
         self._events.append(
@@ -248,3 +253,7 @@ class Ledger:
                 data={"name": row.name, "state": row.state, **data},
             )
         )
+
+
+def _causes(job: Job) -> dict[str, Any]:
+    return {"cluster": job.cluster or None, "reason": job.reason or None, "message": job.message or None}

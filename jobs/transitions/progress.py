@@ -100,6 +100,7 @@ def _finish(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
 
 def _describe_inputs(attempt: Attempt) -> str:
     places = {attempt.input_versions[name]: where for name, where in attempt.inputs.items()}
+    places |= attempt.job.get_recipe().paths.get(attempt.cluster_name, {})
     return " or ".join(f"{name} at {where}" if where.startswith("/") else name for name, where in places.items())
 
 

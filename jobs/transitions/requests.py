@@ -2,6 +2,7 @@
 
 from django.db.models import QuerySet
 
+from jcs_common import audit
 from jcs_common.errors import Conflict
 from jobs import pins
 from jobs.models import Attempt, Job, Sweep, Task
@@ -16,13 +17,14 @@ HELD_MESSAGE = "Held until the task is released."
 WAITING_MESSAGE = "Waiting for the jobs that it needs."
 
 
-def cancel(task: Task, actor: str, only: Job | Sweep | None = None, *, force: bool = False) -> None:
+def cancel(task: Task, actor: str, only: Job | Sweep | None = None, *, force: bool = False, why: str = "") -> None:
     """A job whose command has already ended keeps its result, unless `force` stops that on its way back."""
     unfinished = Job.objects.filter(task=task).exclude(state__in=FINAL)
     if only:
         unfinished = unfinished.filter(sweep=only) if isinstance(only, Sweep) else unfinished.filter(pk=only.pk)
-    message = f"Cancelled by {actor}."
+    message = f"Cancelled by {actor}: {why}" if why else f"Cancelled by {actor}."
     with changing([task.pk], actor) as ledger:
+        audit.record("cancel", only or task, task.project, **({"force": True} if force else {}))
         for job in ledger.jobs(unfinished.filter(state__in=UNPLACED).defer("recipe", "demand")):
             ledger.move_job(job, JobState.CANCELLED, Reason.CANCELLED, message)
         for attempt in ledger.attempts(Attempt.objects.filter(job__in=unfinished, is_current=True)):
@@ -48,6 +50,7 @@ def cancel(task: Task, actor: str, only: Job | Sweep | None = None, *, force: bo
 def fetch(job: Job, number: int | None, actor: str) -> None:
     """Have what an attempt wrote brought back, though it did not succeed. By default, the last that wrote anything."""
     with changing([job.task_id], actor) as ledger:
+        audit.record("fetch", job, job.task.project)
         ended = ledger.attempts(job.attempts.filter(is_current=False, **({"number": number} if number else {})))
         for attempt in reversed(ended):
             if attempt.partial_output_id and not Version.objects.get(pk=attempt.partial_output_id).deleted_at:
@@ -71,7 +74,9 @@ def _why_nothing(job: Job, ended: list[Attempt]) -> str:
 
 
 def release(task: Task, actor: str) -> None:
+    _require_its_data(task)
     with changing([task.pk], actor) as ledger:
+        audit.record("release", task, task.project)
         for job, is_blocked in _with_blocked(ledger, task.jobs.filter(state=JobState.HELD)):
             ledger.move_job(job, *first_state(is_blocked))
 
@@ -80,7 +85,9 @@ def retry(task: Task, actor: str) -> None:
     """Run again what did not succeed, with fresh budgets."""
     if task.owner:
         raise Conflict(f"The task {task.name!r} belongs to {task.owner}, which starts its own.", code="owned")
+    _require_its_data(task)
     with changing([task.pk], actor) as ledger:
+        audit.record("retry", task, task.project)
         if task.jobs.filter(state=JobState.HELD).exists():
             raise Conflict(f"The task {task.name!r} is held. Release it first.", code="nothing_to_retry")
         if stopping := task.jobs.filter(state=JobState.STOPPING, reason=Reason.CANCELLED).first():
@@ -95,6 +102,12 @@ def retry(task: Task, actor: str) -> None:
         for sweep in finished_sweeps(task.sweeps.values_list("pk", flat=True)):
             Sweep.objects.filter(pk=sweep.pk).update(due_at=ledger.now)
         endings.learn_from_attempts(ledger, [job for job, _ in jobs if job.attempt_count])
+
+
+def _require_its_data(task: Task) -> None:
+    if task.hold_until:
+        detail = f"The task {task.name!r} was made by a portal, and can start only by that portal's runTask."
+        raise Conflict(detail, code="awaits_portal")
 
 
 def first_state(is_blocked: bool, is_held: bool = False) -> tuple[JobState, str, str]:

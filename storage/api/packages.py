@@ -13,8 +13,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.api import PROJECT_PARAMETER
-from accounts.authentication import caller_of, project_of
+from accounts.authentication import PROJECT_PARAMETER, caller_of, project_of
 from accounts.models import Project
 from clusters.models import Cluster
 from jcs_common import archives

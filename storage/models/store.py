@@ -2,7 +2,7 @@ from django.db import models
 
 from accounts.models import Project
 from jcs_common import credentials
-from jcs_common.encryption import CannotDecrypt
+from jcs_common.encryption import CannotDecrypt, EncryptedText
 from storage.stores.base import Objects, StoreUnavailable
 from storage.stores.folder import FolderObjects
 from storage.stores.s3 import Access, S3Objects, is_s3
@@ -14,7 +14,7 @@ class Store(models.Model):
     name = models.CharField(unique=True)
     url = models.CharField(help_text="s3://bucket/prefix, or a folder that every machine of JCS sees.")
     access = models.JSONField(default=dict, blank=True, help_text="For S3. A placeholder stands for the secret key.")
-    credentials = models.TextField(blank=True, editable=False, help_text="Encrypted.")
+    credentials = EncryptedText(blank=True, editable=False, help_text="Encrypted.")
     read_only = models.BooleanField(default=False, help_text="It is there only to register packages from.")
     created_at = models.DateTimeField(auto_now_add=True)
 

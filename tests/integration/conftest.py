@@ -1,6 +1,8 @@
 """Real PostgreSQL, Valkey and local clusters. The tests run the steps themselves, to choose their order."""
 
 import pytest
+from django.contrib.auth.models import User
+from django.test import Client
 
 from jcs_common.home import Home
 from jcs_project import defaults
@@ -31,3 +33,11 @@ def api():
 def scheduler(api):
     api.apply({"kind": "Cluster", "name": "local", "driver": "local", "capacity": {"cpu": 8}})
     return Scheduler(api)
+
+
+@pytest.fixture
+def browser():
+    """An operator's, logged in to the admin."""
+    client = Client(SERVER_NAME="localhost")
+    client.force_login(User.objects.get(username="admin"))
+    return client

@@ -23,8 +23,9 @@ from tests.support.waiting import eventually
 class Api:
     """The REST API as one user. Each call checks its status, and returns the JSON."""
 
-    def __init__(self, token):
-        self.http = Client(headers={"Authorization": f"Bearer {token}"}, SERVER_NAME="localhost")
+    def __init__(self, token, act_as=None):
+        acting = {} if act_as is None else {"JCS-Act-As": act_as}
+        self.http = Client(headers={"Authorization": f"Bearer {token}", **acting}, SERVER_NAME="localhost")
 
     @classmethod
     def of(cls, username):
@@ -41,6 +42,15 @@ class Api:
 
     def post(self, path, body=b"", **options):
         return self.call("POST", path, body, **options)
+
+    def pcm(self, path, body, *, status=200, **options):
+        """The portal API's `data`, or the `message` of a refusal."""
+        response = self.http.post(f"/pcm/v1/{path}", json.dumps(body), "application/json", **options)
+        answer = response.json()
+        assert (response.status_code, answer["code"], list(answer)) == (status, status, ["code", "message", "data"]), (
+            answer
+        )
+        return answer["data" if status == 200 else "message"]
 
     def apply(self, *definitions):
         return self.post("apply/", list(definitions))

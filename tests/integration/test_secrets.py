@@ -1,14 +1,25 @@
+import io
 import json
+import re
+from datetime import timedelta
 
 import pytest
 from django.core import serializers
+from django.core.management import CommandError, call_command
+from django.db.models import F
 
+from accounts.models import RetiredSecret, Secret
 from clusters.errors import Unavailable
+from jcs_common.encryption import current_keys, decrypt, encrypt
+from jobs.models import Attempt
+from jobs.steps import tidy
+from storage.models import Store
 from tests.integration.harness import Api, cluster
 from tests.integration.web.helpers import check_refusals, own_models, project_with
 
 VALUE = "it's 007\nhush-hush"
 KEY = "-----BEGIN KEY-----\nhush-hush\n-----END KEY-----\n"
+HOOK = {"name": "portal", "url": "http://127.0.0.1:9/", "status": "paused"}
 REMOTE = {"kind": "Cluster", "name": "far", "driver": "ssh", "status": "offline", "workdir": "/work"}
 
 
@@ -57,13 +68,65 @@ def test_a_secret_that_could_not_be_a_variable_is_refused(api):
 
 def test_secrets_survive_a_change_of_key_while_the_old_one_is_listed(scheduler, api, settings):
     api.post("secrets/", {"name": "TOKEN", "value": "old"}, status=201)
-    old, job = settings.JCS_ENCRYPTION_KEYS, api.start("echo $TOKEN", secrets=["TOKEN"])
+    old, job = current_keys(), api.start("echo $TOKEN", secrets=["TOKEN"])
 
     settings.JCS_ENCRYPTION_KEYS = ["new"]
     scheduler.until(lambda: "JCS_ENCRYPTION_KEY" in (api.job(job)["message"] or ""))
     settings.JCS_ENCRYPTION_KEYS = ["new", *old]
 
     assert api.log(scheduler.finish(job)) == "old\n"
+
+
+def test_rotation_puts_every_value_under_a_new_key(scheduler, api, settings, tmp_path):
+    settings.JCS_ENCRYPTION_KEY_FILE = file = tmp_path / "encryption_key"
+    file.write_text("old\n")
+    for value in ("first", "old"):
+        api.http.put("/api/v1/secrets/TOKEN/", json.dumps({"value": value}))
+    api.apply(REMOTE | {"ssh": {"host": "127.0.0.1", "key": KEY}}, {"kind": "Webhook", **HOOK})
+    api.post("webhooks/portal/rotate/")
+    Store.objects.update(credentials=encrypt("{}"))
+
+    call_command("rotate_key", stdout=(output := io.StringIO()))
+
+    new, old = file.read_text().split()
+    assert (old, output.getvalue().startswith("6 value(s)"), file.stat().st_mode & 0o777) == ("old", True, 0o600)
+    file.write_text(new)
+    stored = re.findall(r'"(gAAAA[\w=-]+)"', whole_database())
+    assert len([decrypt(each) for each in stored]) == 6
+    assert api.log(scheduler.run("echo $TOKEN", secrets=["TOKEN"], clusters="local")) == "old\n"
+    assert api.get("audit/?action=encryption_key.rotate")["results"][0]["channel"] == "command"
+
+
+def test_rotation_with_listed_keys_uses_the_first_and_names_what_none_can_read(api, settings):
+    for name in ("LOST", "KEPT"):
+        settings.JCS_ENCRYPTION_KEYS = [name]
+        api.post("secrets/", {"name": name, "value": "old"}, status=201)
+    settings.JCS_ENCRYPTION_KEYS = ["new", "KEPT"]
+
+    with pytest.raises(CommandError, match="No key decrypts the secret LOST"):
+        call_command("rotate_key", stdout=io.StringIO())
+
+    settings.JCS_ENCRYPTION_KEYS = ["new"]
+    assert decrypt(Secret.objects.get(name="KEPT").encrypted_value) == "old"
+
+
+def test_a_log_is_masked_while_it_grows_and_in_the_store_even_if_the_secret_has_gone(scheduler, api, puppet, settings):
+    api.post("secrets/", {"name": "TOKEN", "value": "hush-hush"}, status=201)
+    job = api.start(puppet.command('echo "a $TOKEN"; printf hush-', then="echo hush"), secrets=["TOKEN"])
+    scheduler.until(lambda: puppet.starts and api.job(job)["state"] == "running" and api.log(job))
+
+    api.post("secrets/", {"name": "TOKEN", "value": "another"})
+    api.call("DELETE", "secrets/TOKEN/", status=204)
+    RetiredSecret.objects.update(retired_at=F("retired_at") - timedelta(hours=1))
+    Attempt.objects.update(placed_at=F("placed_at") - timedelta(hours=1))
+    tidy.tidy()
+    assert (api.log(job), api.log(job, "offset=7")) == ("a *********\n", "****\n")
+    puppet.let_go()
+    scheduler.finish(job)
+    tidy.tidy()
+
+    assert (api.log(job), RetiredSecret.objects.count()) == ("a *********\n*********\n", 0)
+    assert not any(b"hush" in file.read_bytes() for file in (settings.JCS_HOME / "store").rglob("*") if file.is_file())
 
 
 def test_an_inline_key_is_encrypted_hidden_and_kept_when_the_answer_is_sent_back(api):

@@ -12,7 +12,7 @@ from django.db import connection
 
 from tests.integration.harness import Api
 
-OWN_APPS = ("accounts", "clusters", "events", "inference", "jobs", "storage")
+OWN_APPS = ("accounts", "clusters", "events", "inference", "jobs", "portal", "storage")
 
 
 def own_models():
@@ -21,6 +21,8 @@ def own_models():
 
 def _stored():
     rows = {model._meta.label: list(model.objects.order_by("pk").values()) for model in own_models()}
+    for token in rows["accounts.Token"]:
+        del token["last_used_at"]
     return rows, sorted((settings.JCS_HOME / "store").rglob("*"))
 
 
@@ -56,9 +58,10 @@ def names(page):
 
 
 def project_with(api, name, **roles):
-    """Define a project, and return the API as each of its members."""
+    """Define a project that may use `local`, and return the API as each of its members."""
     members = [Api.of(username) for username in roles]
     api.apply({"kind": "Project", "name": name, "members": roles})
+    api.call("PATCH", "clusters/local/", {"projects": "all"})
     return members
 
 

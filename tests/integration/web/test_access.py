@@ -1,15 +1,38 @@
 """Roles, and isolation between projects, on every route of the schema."""
 
-import hashlib
-import json
-
 import pytest
 
 from tests.integration.harness import Api
-from tests.integration.web.helpers import add_catalogue, names, nothing_changes, project_with, push, refusal
+from tests.integration.web.helpers import names, nothing_changes, project_with, push, refusal
+from tests.integration.web.routes import Vision, routes_of
 
-# What a viewer of the project gets, and what a member of another project gets.
-IN_A_PROJECT = {
+_SHARED = ("clusters", "flavours", "images", "queues", "stores")
+_CHANGES = ("POST {}/", "PUT {}/{{name}}/", "PATCH {}/{{name}}/", "DELETE {}/{{name}}/")
+# Not even a project's admin may.
+FOR_OPERATORS = [
+    *(change.format(noun) for noun in _SHARED for change in _CHANGES),
+    *("POST clusters/{name}/check/", "POST projects/", "DELETE projects/{name}/"),
+    *("GET users/", "POST users/", "GET users/{name}/", "PATCH users/{name}/"),
+]
+# What a viewer or a member of the project gets, and what an admin of another project gets.
+FOR_ADMINS = {
+    **{f"{method} projects/{{name}}/": (403, 403) for method in ("PUT", "PATCH")},
+    **{f"{method} projects/{{name}}/members/{{user}}/": (403, 403) for method in ("PUT", "DELETE")},
+    **{change.format("webhooks"): (403, 400) for change in (*_CHANGES, "GET {}/", "GET {}/{{name}}/")},
+    **{f"POST webhooks/{{name}}/{verb}/": (403, 400) for verb in ("rotate", "redeliver", "deliveries/{id}/redeliver")},
+    "GET webhooks/{name}/deliveries/": (403, 400),
+    "GET webhooks/{name}/deliveries/{id}/": (403, 400),
+    "GET audit/": (403, 400),
+}
+# The same for a viewer, on every route. One that is missing here fails the test.
+RULES = {
+    **dict.fromkeys(FOR_OPERATORS, (403, 403)),
+    **FOR_ADMINS,
+    **{f"GET {noun}/{name}": (200, 200) for noun in _SHARED for name in ("", "{name}/")},
+    **dict.fromkeys(["GET info/", "GET projects/", "GET tokens/", "POST /pcm/v1/schedule/queryResources"], (200, 200)),
+    "POST tokens/": (201, 201),
+    "GET tokens/{id}/": (404, 404),
+    "DELETE tokens/{id}/": (404, 404),
     "GET tasks/": (200, 400),
     "POST tasks/": (403, 400),
     "GET tasks/{id}/": (200, 404),
@@ -57,68 +80,69 @@ IN_A_PROJECT = {
     "PUT secrets/{name}/": (403, 400),
     "DELETE secrets/{name}/": (403, 400),
     "GET projects/{name}/": (200, 404),
+    "GET events/": (200, 400),
+    "GET usage/": (200, 400),
+    "POST /pcm/v1/schedule/createTask": (403, 400),
+    "POST /pcm/v1/schedule/runTask": (403, 404),
+    "POST /pcm/v1/schedule/cancelTask": (403, 404),
+    "POST /pcm/v1/inference/createTask": (403, 400),
 }
-FOR_ALL_TO_READ = ("clusters", "flavours", "images", "queues", "stores", "projects", "info")
 
 
 @pytest.fixture
-def routes(api):
-    paths = api.get("schema/?format=json")["paths"]
-    return [f"{method.upper()} {path.removeprefix('/api/v1/')}" for path in paths for method in paths[path]]
+def vision(api, tmp_path):
+    return Vision(api, tmp_path)
 
 
-@pytest.fixture
-def status_of(api):
-    """Calls a route on the things of the project `vision`."""
-    api.apply({"kind": "Project", "name": "vision"})
-    task = api.submit(command="true", name="secret", project="vision", hold=True)
-    push(api, "weights", query="project=vision")
-    add_catalogue(api, "default", "vision")
-    ids = {"tasks": task["id"], "jobs": task["jobs"][0]["id"], "tokens": 1}
-    service = {"name": "default", "command": "x"}
-    ids["services"] = api.post("services/?project=vision", service, status=201)["running"][0]["id"]
-    ids["uploads"] = api.post("uploads/?project=vision", {}, status=201)["id"]
-    bodies = {"POST services/": service, "POST apply/": {"kind": "Service", **service}, "POST uploads/": {}}
-    bodies["POST services/{name}/scale/"] = {"instances": 2}
-    others = {"number": 1, "digest": hashlib.sha256(b"x").hexdigest(), "cluster": "local"}
-    named = {"packages": "weights", "projects": "vision", "clusters": "local"}
-
-    def call(caller, route):
-        method, template = route.split()
-        noun = template.partition("/")[0]
-        path = template.format(id=ids.get(noun), name=named.get(noun, "default"), **others)
-        query = "" if "{id}" in template and noun in ("tasks", "jobs", "tokens") else "?project=vision"
-        body = json.dumps(bodies.get(route, {"command": "x"}))
-        return caller.http.generic(method, f"/api/v1/{path}{query}", body).status_code
-
-    return call
+def test_every_route_has_a_rule(api):
+    assert sorted(routes_of(api)) == sorted(RULES)
 
 
-def test_no_route_answers_without_a_token(routes, status_of, browser):
+def test_no_route_answers_without_a_token(api, vision, browser):
     nobody = Api("")
     nobody.http = browser  # Being logged in to the admin is not enough.
 
-    assert {status_of(nobody, route) for route in routes} == {401}
+    assert {vision.call(nobody, route).status_code for route in routes_of(api)} == {401}
     assert browser.get("/api/v1/tasks/")["WWW-Authenticate"] == "Bearer"
 
 
-def test_viewers_only_read_and_outsiders_see_nothing(api, routes, status_of):
-    (viewer,) = project_with(api, "vision", vera="viewer")
+@pytest.mark.parametrize("through_a_portal", [False, True])
+def test_viewers_only_read_and_outsiders_see_nothing(api, vision, through_a_portal):
+    callers = [*project_with(api, "vision", vera="viewer"), *project_with(api, "speech", otto="admin")]
+    expected = RULES
+    if through_a_portal:  # An operator's, whose own rights must count for nothing.
+        token = api.post("tokens/", {"name": "portal", "portal": True}, status=201)["token"]
+        callers, expected = [Api(token, act_as=user) for user in ("vera", "otto")], RULES | {"POST tokens/": (403, 403)}
+
+    def statuses(route):
+        return tuple(vision.call(caller, route).status_code for caller in callers)
+
+    with nothing_changes():
+        found = {route: statuses(route) for route in routes_of(api) if route != "POST tokens/"}
+
+    assert found | {"POST tokens/": statuses("POST tokens/")} == expected
+
+
+def test_members_are_not_admins_and_admins_are_not_operators(api, vision):
+    member, admin = project_with(api, "vision", mia="member", ada="admin")
+
+    with nothing_changes():
+        assert {vision.call(member, route).status_code for route in [*FOR_ADMINS, *FOR_OPERATORS]} == {403}
+        assert {vision.call(admin, route).status_code for route in FOR_OPERATORS} == {403}
+    assert {vision.call(admin, route).status_code for route in FOR_ADMINS if route.startswith("GET")} == {200}
+
+
+def test_lists_that_name_no_project_hold_nothing_of_others(api, scheduler, vision):
+    scheduler.run("true", project="vision")
     (outsider,) = project_with(api, "speech", otto="admin")
 
-    def expected(route):
-        method, path = route.split()
-        is_open = method == "GET" and path.startswith(FOR_ALL_TO_READ)
-        return IN_A_PROJECT.get(route, (200, 200) if is_open else (403, 403))
-
-    routes = [route for route in routes if "tokens/" not in route]
-    with nothing_changes():
-        found = {route: (status_of(viewer, route), status_of(outsider, route)) for route in routes}
-
-    assert found == {route: expected(route) for route in [*routes, *IN_A_PROJECT]}
+    for path in (route.split()[1] for route in routes_of(api) if route.startswith("GET") and "{" not in route):
+        text = outsider.http.get(f"/api/v1/{path}").text
+        assert not any(word in text for word in ("vision", "owen", "weights")), path
+    assert api.get("usage/")["results"]
 
 
-def test_another_projects_names_are_not_listed_usable_or_suggested(api, status_of):
+def test_another_projects_names_are_not_listed_usable_or_suggested(api, vision):
     (outsider,) = project_with(api, "speech", otto="member")
 
     assert [names(outsider.get(path)) for path in ("tasks/", "jobs/", "packages/")] == [[], [], []]

@@ -7,7 +7,8 @@ from django.contrib.staticfiles import finders
 from django.core.management import call_command
 from django.test import Client
 
-from tests.integration.web.helpers import add_catalogue, push
+from tests.integration.web.helpers import push
+from tests.integration.web.routes import Vision
 
 
 def test_the_schema_is_valid_and_generated_without_warnings(tmp_path):
@@ -18,14 +19,13 @@ def test_the_schema_is_valid_and_generated_without_warnings(tmp_path):
     assert served.content == (tmp_path / "schema.yaml").read_bytes()
 
 
-def test_real_requests_and_answers_match_the_schema(api, scheduler):
+def test_real_requests_and_answers_match_the_schema(api, scheduler, tmp_path):
     schema = api.get("schema/?format=json")
 
     def check(value, described):
         jsonschema.validate(value, schema | described["content"]["application/json"]["schema"])
 
     push(api, "data")
-    add_catalogue(api, "default")
     jobs = [
         {"name": "a", "command": 'touch "$JCS_OUTPUT/a"', "inputs": {"data": "data"}, "resources": {"cpu": 0.5}},
         {"command": ["false"], "inputs": {"a": {"job": "a"}}, "env": {"SEED": 7}, "time_limit": "1h"},
@@ -38,19 +38,17 @@ def test_real_requests_and_answers_match_the_schema(api, scheduler):
     check(api.post("tasks/?dry_run=true", {"jobs": jobs}), submitting["responses"]["200"])
     check(api.post("tasks/", {}, status=400), submitting["responses"]["4XX"])
 
-    token = api.get("tokens/")["results"][0]
-    keys = {"tasks": task["id"], "jobs": task["jobs"][1]["id"], "tokens": token["id"]}
-    keys |= {"packages": "data", "clusters": "local"}
-    service = {"name": "default", "command": "serve", "instances": 1}
-    check(service, schema["paths"]["/api/v1/services/"]["post"]["requestBody"])
-    instance = api.post("services/", service, status=201)["running"][0]
+    vision = Vision(api, tmp_path)
+    task = api.submit(jobs=[{"command": 'touch "$JCS_OUTPUT/a"'}, {"command": "false"}], project="vision")
+    vision.ids |= {"tasks": task["id"], "jobs": scheduler.finish_task(task)["job-2"]["id"]}
+    check(vision.bodies["POST services/"], schema["paths"]["/api/v1/services/"]["post"]["requestBody"])
     for template, methods in schema["paths"].items():
-        if "get" in methods and "application/json" in methods["get"]["responses"]["200"]["content"]:
-            key = keys.get(template.split("/")[3], "default")
-            path = template.removeprefix("/api/v1/").format(
-                id=instance["id"] if "/instances/" in template else key, name=key, number=1
-            )
-            check(api.get(path), methods["get"]["responses"]["200"])
+        method = "post" if template.startswith("/pcm/") and "runTask" not in template else "get"
+        if method in methods and "application/json" in methods[method]["responses"]["200"]["content"]:
+            route = f"{method.upper()} {template.removeprefix('/api/v1/')}"
+            check(vision.call(api, route).json(), methods[method]["responses"]["200"])
+            if method == "post":
+                check(vision.bodies.get(route, {}), methods[method]["requestBody"])
 
 
 def test_the_docs_load_only_files_that_jcs_serves():

@@ -4,15 +4,20 @@ from accounts.models import Project
 
 
 class Event(models.Model):
+    """Only `events.outbox` adds one."""
+
     type = models.CharField(help_text="The subject and its new state, such as job.failed.")
     timestamp = models.DateTimeField()
-    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+")
+    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="+", db_index=False)
     subject = models.CharField(help_text="What changed, such as job:12. No foreign key: events outlive subjects.")
     actor = models.CharField(blank=True, help_text="The user who asked for it; empty when JCS acted by itself.")
     data = models.JSONField()
 
     class Meta:
-        indexes = [models.Index(fields=["subject", "id"], name="event_by_subject")]
+        indexes = [
+            models.Index(fields=["subject", "id"], name="event_by_subject"),
+            models.Index(fields=["project", "id"], name="event_by_project"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.type} {self.subject}"

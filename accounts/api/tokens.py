@@ -1,0 +1,93 @@
+from datetime import datetime, timedelta
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from pydantic import Field
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.access import Caller
+from accounts.authentication import BearerAuthentication, PasswordAuthentication, caller_of, token_of
+from accounts.models import Token
+from accounts.tokens import issue_token, revoke_token
+from accounts.users import find_user
+from jcs_common import database
+from jcs_common.definitions import by_id
+from jcs_common.errors import Forbidden, Invalid
+from jcs_common.quantities import parse_duration
+from jcs_common.schema import Moment, Name, PositiveDuration, Reference, Schema
+from jcs_common.web.bodies import read_spec
+
+
+class TokenSpec(Schema):
+    name: Name
+    project: Reference | None = None
+    expires_in: PositiveDuration | None = Field(None, description="Like 90d. Default: with the token that makes it.")
+    expires_at: Moment | None = Field(None, description="In place of expires_in.")
+    user: str | None = Field(None, description="Whose it is. Only operators may name another.")
+    portal: bool = Field(False, description="It may act for other users. Only operators may make one.")
+
+
+class TokenSerializer(serializers.Serializer[Token]):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    user = serializers.CharField()
+    project = serializers.CharField(allow_null=True)
+    portal = serializers.BooleanField(source="is_portal")
+    created_at = serializers.DateTimeField()
+    expires_at = serializers.DateTimeField(allow_null=True)
+    last_used_at = serializers.DateTimeField(allow_null=True, help_text="To within a minute.")
+    revoked_at = serializers.DateTimeField(allow_null=True)
+
+
+class NewTokenSerializer(TokenSerializer):
+    token = serializers.CharField(help_text="Shown only this once.")
+
+
+class TokenViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, viewsets.GenericViewSet[Token]
+):
+    """A user's own tokens; operators see everyone's. A password may stand in for a token here, to get the first."""
+
+    authentication_classes = [BearerAuthentication, PasswordAuthentication]
+    queryset = Token.objects.select_related("user", "project")
+    serializer_class = TokenSerializer
+
+    def get_queryset(self) -> Any:
+        user = caller_of(self.request).user
+        return super().get_queryset().filter(**({} if user.is_superuser else {"user": user}))
+
+    def get_object(self) -> Any:
+        return by_id(self.get_queryset(), self.kwargs["pk"])
+
+    @extend_schema(request=TokenSpec, responses={201: NewTokenSerializer})
+    def create(self, request: Request) -> Response:
+        user, maker, spec = caller_of(request).user, token_of(request), read_spec(request, TokenSpec)
+        if maker and maker.user != user:
+            raise Forbidden("A portal cannot make a token while it acts for a user: that would outlive its own.")
+        is_for_another = spec.user not in (None, user.username)
+        if (spec.portal or is_for_another) and not user.is_superuser:
+            raise Forbidden("Only operators may make a portal's token, or one for another user.")
+        owner = find_user(spec.user, "user") if spec.user is not None else user
+        project = Caller(owner).project(spec.project) if spec.project else None
+        expires_at = _expiry(spec, maker.expires_at if maker else None)
+        token, secret = issue_token(owner, spec.name, project, expires_at=expires_at, is_portal=spec.portal)
+        return Response(TokenSerializer(token).data | {"token": secret}, status=201)
+
+    def perform_destroy(self, instance: Token) -> None:
+        revoke_token(instance)
+
+
+def _expiry(spec: TokenSpec, latest: datetime | None) -> datetime | None:
+    if spec.expires_in and spec.expires_at:
+        raise Invalid("Give this or expires_in, not both.", attr="expires_at")
+    now, attr = database.now(), "expires_in" if spec.expires_in else "expires_at"
+    asked = now + timedelta(seconds=parse_duration(spec.expires_in)) if spec.expires_in else spec.expires_at
+    if asked and asked <= now:
+        raise Invalid("This is in the past.", attr=attr)
+    if asked and latest and asked > latest:
+        raise Invalid(
+            f"It cannot outlive the token that makes it, which expires {latest:%Y-%m-%d %H:%M} UTC.", attr=attr
+        )
+    return asked or latest

@@ -1,0 +1,103 @@
+import base64
+import binascii
+import secrets
+from datetime import timedelta
+from typing import Annotated, Any
+
+from django.conf import settings
+from pydantic import AfterValidator, Field
+
+from accounts.access import Caller
+from events import hosts, nudges, types
+from events.models import Webhook, WebhookStatus
+from jcs_common import credentials, database
+from jcs_common.definitions import Definition, DefinitionSpec
+from jcs_common.errors import Invalid
+from jcs_common.schema import Reference, Several, keyword
+
+_PREFIX = "whsec_"
+_OLD_SECRET_SIGNS_FOR = timedelta(days=1)
+
+
+def new_secret() -> str:
+    return _PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def _secret(text: str) -> str:
+    if credentials.is_placeholder(text := text.strip()):
+        return text
+    try:
+        key = base64.b64decode(text.removeprefix(_PREFIX), validate=True)
+    except (binascii.Error, ValueError):
+        key = b""
+    if not 24 <= len(key) <= 64:
+        raise ValueError(f"A secret is {_PREFIX} and 24 to 64 bytes in base64. Leave it out to have one made.")
+    return _PREFIX + text.removeprefix(_PREFIX)
+
+
+def _pattern(text: str) -> str:
+    types.matching(pattern := text.strip().lower())
+    return pattern
+
+
+class WebhookSpec(DefinitionSpec):
+    project: Reference | None = None
+    url: Annotated[str, Field(max_length=2000), AfterValidator(hosts.check_url)]
+    events: Annotated[Several[Annotated[str, AfterValidator(_pattern)]], Field(min_length=1, max_length=100)] = ["*"]
+    status: Annotated[WebhookStatus, keyword(WebhookStatus)] = Field(
+        WebhookStatus.ACTIVE, description="A paused one collects its events, and sends them once it is active."
+    )
+    secret: Annotated[str, AfterValidator(_secret)] | None = Field(
+        None, description="Default: the one that it has, else a new one, which is shown once."
+    )
+
+
+class WebhookDefinition(Definition[Webhook, WebhookSpec]):
+    """A project's admins may write one. Without a caller, it can only parse and describe."""
+
+    model = Webhook
+    spec = WebhookSpec
+    observed = Definition.observed | {"pending", "message", "failing_since"}
+
+    def __init__(self, caller: Caller | None = None, project: str | None = None) -> None:
+        self._caller, self._project = caller, project
+
+    def identity(self, spec: WebhookSpec) -> dict[str, Any]:
+        assert self._caller
+        project = self._caller.project_to_change(spec.project, self._project, "webhook")
+        self._caller.require_admin(project)
+        return {"project": project, "name": spec.name}
+
+    def write(self, row: Webhook, spec: WebhookSpec) -> None:
+        assert self._caller
+        if not row.pk and row.project.webhooks.count() >= (limit := settings.JCS_LIMITS.webhooks):
+            raise Invalid(f"A project is limited to {limit} webhooks.", code="limit_exceeded")
+        is_operator = self._caller.user.is_superuser
+        if spec.url != row.url or is_operator:
+            if objection := hosts.objection(spec.url, is_operator):
+                raise Invalid(objection, code="host_not_allowed", attr="url")
+            row.is_approved = is_operator
+        row.url, row.events, row.status = spec.url, spec.events, spec.status
+        if not (spec.secret or row.secret):
+            row.new_secret = new_secret()
+        if secret := spec.secret or row.new_secret:
+            _set_secret(row, secret)
+        if row.lease_token is None:  # The edit may be the cure, so no back-off outlasts it.
+            row.due_at, row.failures = database.now(), 0
+        row.save()
+        nudges.DELIVER.nudge(row.pk)
+
+    def describe(self, row: Webhook) -> dict[str, Any]:
+        fields = {"url": row.url, "events": row.events, "status": str(row.status), "secret": row.secret}
+        return {"name": row.name, "project": row.project.name, **fields}
+
+    def shown_once(self, row: Webhook) -> dict[str, str]:
+        return {"secret": row.new_secret} if row.new_secret else {}
+
+
+def _set_secret(row: Webhook, secret: str) -> None:
+    holder = {"secret": secret}
+    stored = credentials.hide([(holder, "secret", "secret")], row.credentials)
+    if row.secret not in ("", holder["secret"]):
+        row.old_credentials, row.old_secret_until = row.credentials, database.now() + _OLD_SECRET_SIGNS_FOR
+    row.secret, row.credentials = holder["secret"], stored

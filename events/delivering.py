@@ -1,0 +1,182 @@
+"""Sends what is due to each webhook, at least once.
+
+Each webhook gets a thread of its own, which holds no database connection while it calls. So receivers that hang,
+however many, take nothing that jobs or other webhooks need.
+"""
+
+import json
+import logging
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.functions import Now
+
+from events import hosts, nudges, sending
+from events.models import Delivery, DeliveryState, Event, Webhook, WebhookStatus
+from events.sending import Message, Result
+from events.serializers import EventSerializer
+from jcs_common import audit, credentials, database
+from jcs_common.backoff import backoff
+from jcs_common.encryption import CannotDecrypt
+from jcs_common.gates import Gate
+from jcs_common.leases import update_unlocked
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 200
+_ATTEMPTS_KEPT = 20
+_CLAIMED_FOR = timedelta(seconds=sending.LONGEST_BATCH + sending.TIMEOUT + 5)
+_LONGEST_REST, _LONGEST_RETRY = 60, 600  # Seconds: of a webhook, and of one delivery.
+_connections = threading.Semaphore(4)
+_gate = Gate()
+
+
+@dataclass(frozen=True)
+class _Batch:
+    webhook: Webhook
+    deliveries: list[Delivery]
+    claimed_at: datetime
+
+
+def nudge_due() -> None:
+    for webhook_id in _due().values_list("pk", flat=True):
+        nudges.DELIVER.nudge(webhook_id)
+
+
+def start(webhook_id: int) -> None:
+    if _due().filter(pk=webhook_id).exists():
+        work = partial(_gate.run, webhook_id, 1, partial(_deliver_or_log, webhook_id))
+        threading.Thread(target=work, name="webhook", daemon=True).start()
+
+
+def _deliver_or_log(webhook_id: int) -> None:
+    try:
+        deliver(webhook_id)
+    except database.DATABASE_DOWN as error:
+        logger.warning("Webhook %s waits for the database: %s", webhook_id, str(error).partition("\n")[0])
+    except Exception:
+        logger.exception("Could not deliver to webhook %s", webhook_id)
+
+
+def deliver(webhook_id: int) -> None:
+    with _briefly_connected():
+        batch = _claim(webhook_id)
+    while batch:
+        results = _send(batch)
+        with _briefly_connected():
+            _record(batch, results)
+            batch = _claim(webhook_id)
+
+
+@transaction.atomic
+def redeliver(webhook: Webhook, deliveries: QuerySet[Delivery]) -> int:
+    resting = Webhook.objects.filter(pk=webhook.pk, lease_token=None)
+    resting.update(due_at=Now(), failures=0, failing_since=None)
+    count = deliveries.update(state=DeliveryState.PENDING, due_at=Now(), failures=0, failing_since=None)
+    audit.record("redeliver", webhook, webhook.project, deliveries=count)
+    nudges.DELIVER.nudge(webhook.pk)
+    return count
+
+
+@contextmanager
+def _briefly_connected() -> Iterator[None]:
+    with _connections:
+        try:
+            yield
+        finally:
+            connection.close()
+
+
+def _due() -> QuerySet[Webhook]:
+    has_any = Exists(Delivery.objects.filter(webhook=OuterRef("pk"), due_at__lte=Now()))
+    return Webhook.objects.filter(has_any, status=WebhookStatus.ACTIVE, due_at__lte=Now())
+
+
+def _claim(webhook_id: int) -> _Batch | None:
+    token = uuid.uuid4()
+    update_unlocked(_due().filter(pk=webhook_id), lease_token=token, due_at=Now() + _CLAIMED_FOR)
+    if not (webhook := Webhook.objects.filter(pk=webhook_id, lease_token=token).first()):
+        return None
+    due = webhook.deliveries.filter(due_at__lte=Now()).select_related("event__project").order_by("due_at", "pk")
+    return _Batch(webhook, list(due[:_BATCH]), database.now())
+
+
+def _send(batch: _Batch) -> list[Result]:
+    webhook = batch.webhook
+    if objection := hosts.objection(webhook.url, webhook.is_approved):
+        return [Result(error=objection)]
+    try:
+        secrets = list(credentials.load(webhook.credentials).values())
+    except CannotDecrypt as error:
+        return [Result(error=str(error))]
+    if webhook.old_secret_until and webhook.old_secret_until > batch.claimed_at:
+        with suppress(CannotDecrypt):
+            secrets += credentials.load(webhook.old_credentials).values()
+    return sending.send(webhook.url, secrets, [_message(each.event) for each in batch.deliveries])
+
+
+def _message(event: Event) -> Message:
+    # Ids repeat after a restore from backup, and a receiver would then drop new events as repeats.
+    return Message(f"evt_{event.pk}_{event.timestamp:%Y%m%d%H%M%S%f}", json.dumps(EventSerializer(event).data))
+
+
+@transaction.atomic
+def _record(batch: _Batch, results: Sequence[Result]) -> None:
+    held = Webhook.objects.filter(pk=batch.webhook.pk, lease_token=batch.webhook.lease_token)
+    if not (webhook := held.select_for_update(no_key=True).first()):
+        return
+    now = database.now()
+    given_up_before = now - timedelta(seconds=settings.JCS_WEBHOOK_PATIENCE_SECONDS)
+    result_of = {delivery.pk: result for delivery, result in zip(batch.deliveries, results, strict=False)}
+    # Read again, since a redelivery may have reset one meanwhile.
+    tried = list(Delivery.objects.filter(pk__in=result_of).order_by("pk").select_for_update(no_key=True))
+    for delivery in tried:
+        _settle(delivery, result_of[delivery.pk], now, given_up_before)
+    database.update_rows(tried, ["state", "due_at", "failures", "failing_since", "attempts"])
+
+    if any(not result.is_outage for result in results):
+        webhook.failures, webhook.failing_since = 0, None
+    last, rest = results[-1] if results else Result(200), timedelta()
+    if last.is_outage:
+        webhook.failures, webhook.failing_since = webhook.failures + 1, webhook.failing_since or now
+        asked = timedelta(seconds=min(last.retry_after, _LONGEST_RETRY))
+        rest = max(backoff(webhook.failures, longest=_LONGEST_REST), asked)
+    if webhook.failing_since and webhook.failing_since < given_up_before:
+        stale = webhook.deliveries.filter(due_at__isnull=False, event__timestamp__lt=given_up_before)
+        stale.update(state=DeliveryState.FAILED, due_at=None)
+    webhook.due_at, webhook.lease_token, webhook.message = now + rest, None, database.storable(last.error)
+    webhook.save(update_fields=["due_at", "lease_token", "message", "failures", "failing_since"])
+
+
+def _settle(delivery: Delivery, result: Result, now: datetime, given_up_before: datetime) -> None:
+    attempt = {
+        "timestamp": now.isoformat().replace("+00:00", "Z"),
+        "status": result.status,
+        "error": database.storable(result.error) or None,
+        "seconds": round(result.seconds, 3),
+    }
+    delivery.attempts = [*delivery.attempts, attempt][-_ATTEMPTS_KEPT:]
+    if not result.error:
+        delivery.state, delivery.due_at, delivery.failures, delivery.failing_since = (
+            DeliveryState.DELIVERED,
+            None,
+            0,
+            None,
+        )
+        return
+    delivery.failures, delivery.failing_since = delivery.failures + 1, delivery.failing_since or now
+    if delivery.failing_since < given_up_before:
+        delivery.state, delivery.due_at = DeliveryState.FAILED, None
+    else:
+        delivery.state, delivery.due_at = (
+            DeliveryState.PENDING,
+            now + backoff(delivery.failures, longest=_LONGEST_RETRY),
+        )

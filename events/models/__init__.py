@@ -1,0 +1,5 @@
+from events.models.audit import AuditEntry
+from events.models.event import Event, subject_of
+from events.models.webhook import Delivery, DeliveryState, Webhook, WebhookStatus
+
+__all__ = ["AuditEntry", "Delivery", "DeliveryState", "Event", "Webhook", "WebhookStatus", "subject_of"]

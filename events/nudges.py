@@ -1,0 +1,3 @@
+from jcs_common.nudges import Step
+
+DELIVER = Step("jcs.deliver")  # For one webhook.

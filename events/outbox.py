@@ -1,0 +1,56 @@
+"""Writes events, and says how far they can be read.
+
+Ids are handed out in order, but commit in any. So a writer first takes a shared advisory lock whose key tells the
+last id handed out. It blocks nobody: readers only look at it, and stop short of the ids that are still to commit.
+"""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from django.db import connection
+
+from events import nudges
+from events.models import Delivery, Event, Webhook, WebhookStatus
+
+_BATCH = 1000
+_FIRST_KEY = 1 << 62  # Far above the keys of `lock_until_commit`.
+_LAST_ID = "coalesce(pg_sequence_last_value(pg_get_serial_sequence('events_event', 'id')), 0)"
+_LOWEST_MARK = f"""
+SELECT min(key) - {_FIRST_KEY} FROM (
+    SELECT (classid::bigint << 32) | objid::bigint AS key FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+) marks WHERE key >= {_FIRST_KEY}
+"""
+
+
+def write(events: Sequence[Event]) -> None:
+    """With their deliveries, in the transaction of the change."""
+    if not events:
+        return
+    assert connection.in_atomic_block
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_advisory_xact_lock_shared({_FIRST_KEY} + {_LAST_ID})")
+    Event.objects.bulk_create(events, _BATCH)
+    webhooks = Webhook.objects.filter(project__in={event.project_id for event in events} - {None})
+    for webhook, project, patterns, status in webhooks.values_list("pk", "project", "events", "status"):
+        wanted = (e for e in events if e.project_id == project and any(fnmatchcase(e.type, p) for p in patterns))
+        added = Delivery.objects.bulk_create([Delivery(webhook_id=webhook, event=event) for event in wanted], _BATCH)
+        if added and status == WebhookStatus.ACTIVE:
+            nudges.DELIVER.nudge(webhook)
+
+
+def last_id() -> int:
+    """The last that was handed out."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {_LAST_ID}")
+        return int(cursor.fetchone()[0])
+
+
+def settled_id() -> int:
+    """No event with this id or a lower one will appear later."""
+    last = last_id()  # First: whoever has an id up to this one already holds the lock, or has finished.
+    with connection.cursor() as cursor:
+        cursor.execute(_LOWEST_MARK)
+        (mark,) = cursor.fetchone()
+    return int(last if mark is None else min(last, mark))

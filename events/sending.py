@@ -1,0 +1,86 @@
+"""Calls one receiver, as the Standard Webhooks specification says. It touches no database."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import standardwebhooks
+
+TIMEOUT = 10
+LONGEST_BATCH = 5  # No call starts after so many seconds.
+_ASKS_TO_WAIT = (408, 429)
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    body: str
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int | None = None
+    error: str = ""
+    seconds: float = 0
+    retry_after: int = 0
+
+    @property
+    def is_outage(self) -> bool:
+        """The next message would fare no better."""
+        return self.status is None or self.status in _ASKS_TO_WAIT or not (200 <= self.status < 300 or self.is_refusal)
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.status is not None and 400 <= self.status < 500
+
+
+def send(url: str, secrets: Sequence[str], messages: Sequence[Message]) -> list[Result]:
+    """In order, until an outage. So there may be fewer results than messages."""
+    return asyncio.run(_send(url, [standardwebhooks.Webhook(secret) for secret in secrets], messages))
+
+
+async def _send(url: str, signers: Sequence[standardwebhooks.Webhook], messages: Sequence[Message]) -> list[Result]:
+    import aiohttp  # It would cost every worker 10 MB. Unlike `requests`, it can limit a whole call.
+
+    results: list[Result] = []
+    deadline = time.monotonic() + LONGEST_BATCH
+    async with aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(TIMEOUT), cookie_jar=aiohttp.DummyCookieJar()
+    ) as http:
+        for message in messages:
+            began, headers = time.monotonic(), _headers(message, signers)
+            try:
+                # The answer's body is never read, so a webhook is no way to read from a host.
+                async with http.post(url, data=message.body.encode(), headers=headers, allow_redirects=False) as answer:
+                    wait = answer.headers.get("Retry-After", "")
+                    seconds = int(wait) if wait.isascii() and wait.isdecimal() and len(wait) < 10 else 0
+                    result = Result(answer.status, _complaint(answer.status), time.monotonic() - began, seconds)
+            except TimeoutError:
+                result = Result(None, f"No answer came within {TIMEOUT} s.", time.monotonic() - began)
+            except (aiohttp.ClientConnectorError, ValueError) as error:
+                result = Result(None, str(error), time.monotonic() - began)
+            except (aiohttp.ClientError, OSError):
+                result = Result(None, "The connection broke, or the answer was not HTTP.", time.monotonic() - began)
+            results.append(result)
+            if result.is_outage or time.monotonic() > deadline:
+                break
+    return results
+
+
+def _headers(message: Message, signers: Sequence[standardwebhooks.Webhook]) -> dict[str, str]:
+    now = datetime.now(UTC)
+    return {
+        "Content-Type": "application/json",
+        "User-Agent": "JCS",
+        "webhook-id": message.id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": " ".join(signer.sign(message.id, now, message.body) for signer in signers),
+    }
+
+
+def _complaint(status: int) -> str:
+    if 200 <= status < 300:
+        return ""
+    return f"It answered {status}." + (" Redirects are not followed." if 300 <= status < 400 else "")

@@ -1,0 +1,128 @@
+"""Commands for projects, users and usage."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from jcs_client import BadInput
+from jcs_client.cli.common import (
+    Json,
+    Project,
+    age,
+    ask_secret,
+    connect,
+    group,
+    plain,
+    print_json,
+    print_list,
+    print_table,
+)
+
+app = group("")
+projects = group("List projects, and change who is in one. `jcs apply` defines them.")
+users = group("Make and change users. For operators.")
+
+Password = Annotated[bool, typer.Option("--password", help="Ask for one, or read it from standard input.")]
+_MEASURES = {"cpu_hours": "cpu hours", "memory_gib_hours": "GiB hours", "accelerator_hours": "accelerator hours"}
+
+
+@app.command()
+def usage(
+    start: Annotated[str | None, typer.Option("--from", help="A date or a time, in UTC. Default: the start.")] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The first moment left out. Default: now.")] = None,
+    by: Annotated[list[str] | None, typer.Option("--by", help="project, user, queue or cluster. Default: all.")] = None,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Default: all that you may see.")] = None,
+    user: str | None = None,
+    queue: str | None = None,
+    cluster: str | None = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with each kind of accelerator.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the hours of CPUs, memory and accelerators that jobs have held."""
+    if as_csv and as_json:
+        raise BadInput("Choose --csv or --json.")
+    client, only = connect(project), {"user": user, "queue": queue, "cluster": cluster}
+    if as_csv:
+        sys.stdout.buffer.write(client.usage_csv(start, end, by or (), **only).encode())
+        return None
+    report = client.usage(start, end, by or (), **only)
+    if as_json:
+        return print_json(report)
+    names = report["group_by"]
+    total = report["total"] | dict.fromkeys(names, " ") | {names[0]: "(total)"}
+    rows = [
+        [*(row[name] for name in names), *(f"{row[name]:,.3f}" for name in _MEASURES), row["attempts"]]
+        for row in (*report["results"], total)
+    ]
+    return print_table([*names, *_MEASURES.values(), "attempts"], rows)
+
+
+@projects.command("list")
+def list_projects(as_json: Json = False) -> None:
+    """List your projects, with their members."""
+    found = connect().projects()
+    rows = [[each["name"], ", ".join(f"{user} ({role})" for user, role in each["members"].items())] for each in found]
+    print_list(found) if as_json else print_table(["name", "members"], rows)
+
+
+@projects.command()
+def set_member(
+    user: str,
+    role: Annotated[str, typer.Argument(help="viewer, member or admin.")] = "member",
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Add a user to a project, or change their role."""
+    changed = connect(project).set_member(user, role)
+    print_json(changed) if as_json else print(
+        f"{plain(user)} is in {plain(changed['name'])} as {changed['members'][user]}"
+    )
+
+
+@projects.command()
+def remove_member(user: str, project: Project = None) -> None:
+    """Take a user out of a project. Their tasks stay in it."""
+    connect(project).remove_member(user)
+    print(f"{plain(user)} removed")
+
+
+@users.command("list")
+def list_users(as_json: Json = False) -> None:
+    """List users."""
+    found = connect().users()
+    rows = [
+        [u["name"], u["email"], *("yes" if u[flag] else "no" for flag in ("operator", "active")), age(u["created_at"])]
+        for u in found
+    ]
+    print_list(found) if as_json else print_table(["name", "email", "operator", "active", "created"], rows)
+
+
+@users.command()
+def create(
+    name: str,
+    email: str | None = None,
+    password: Password = False,
+    operator: Annotated[bool, typer.Option("--operator", help="They may do everything.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a user. Without a password, they need a token from `jcs token create --user`."""
+    user = connect().create_user(
+        name, email=email, operator=operator, password=ask_secret("Password") if password else None
+    )
+    print_json(user) if as_json else print(f"User {plain(user['name'])} created")
+
+
+@users.command()
+def update(
+    name: str,
+    email: str | None = None,
+    password: Password = False,
+    operator: bool | None = None,
+    active: Annotated[bool | None, typer.Option("--active/--inactive", help="Whether their tokens work.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Change only what is given."""
+    fields = {"email": email, "operator": operator, "active": active}
+    user = connect().update_user(name, **fields, password=ask_secret("Password") if password else None)
+    print_json(user) if as_json else print(f"User {plain(user['name'])} updated")

@@ -1,0 +1,109 @@
+import csv
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounts.authentication import LIST_PROJECT_PARAMETER, projects_listed
+from jcs_common import database
+from jcs_common.errors import Invalid, unknown
+from jcs_common.names import normalise
+from jcs_common.quantities import parse_moment
+from jcs_common.web.bodies import check_query
+from jobs.models import Attempt
+from jobs.services.usage import DIMENSIONS, MEASURES, usage
+
+_FILTERS = ("user", "queue", "cluster")
+_BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
+_PARAMETERS = [
+    OpenApiParameter("from", str, description="A date or a time, in UTC unless it has an offset. Default: the start."),
+    OpenApiParameter("to", str, description="The first moment that is left out. Default: now."),
+    OpenApiParameter("group_by", str, description=f"Some of {', '.join(DIMENSIONS)}, with commas. Default: all."),
+    OpenApiParameter("format", str, enum=["json", "csv"]),
+    *(OpenApiParameter(name, str) for name in _FILTERS),
+]
+
+
+class AmountsSerializer(serializers.Serializer[Any]):
+    def get_fields(self) -> dict[str, Any]:
+        return {name: serializers.FloatField() for name in MEASURES} | {"attempts": serializers.IntegerField()}
+
+
+class UsageRowSerializer(AmountsSerializer):
+    def get_fields(self) -> dict[str, Any]:
+        return {name: serializers.CharField(required=False) for name in DIMENSIONS} | super().get_fields()
+
+
+class UsageSerializer(serializers.Serializer[Any]):
+    def get_fields(self) -> dict[str, Any]:
+        return {
+            **{name: serializers.URLField(allow_null=True, help_text="Always null.") for name in ("next", "previous")},
+            **{name: serializers.DateTimeField() for name in ("from", "to")},
+            "group_by": serializers.ListField(child=serializers.CharField()),
+            "total": AmountsSerializer(),
+            "results": UsageRowSerializer(many=True),
+        }
+
+
+class UsageView(APIView):
+    @extend_schema(
+        parameters=[*_PARAMETERS, LIST_PROJECT_PARAMETER],
+        responses={(200, "application/json"): UsageSerializer, (200, "text/csv"): str},
+    )
+    def get(self, request: Request) -> HttpResponse:
+        """Hours of CPUs, memory and accelerators. What is running counts up to now."""
+        check_query(request, "project", *(each.name for each in _PARAMETERS))
+        query, now, group_by = request.query_params, database.now(), _group_by(request)
+        start, end = _moment(request, "from", _BEGINNING), _moment(request, "to", now)
+        if query.get("to") and end <= start:
+            raise Invalid("This must be after `from`. A date means the start of that day.", attr="to")
+        attempts = Attempt.objects.filter(job__task__project__in=projects_listed(request))
+        only = {name: normalise(query[name]) for name in _FILTERS if query.get(name)}
+        wants_csv = _wants_csv(request)
+        rows = usage(attempts, start, min(end, now), group_by, only)
+        if wants_csv:
+            return _as_csv([*group_by, *MEASURES, "attempts"], rows)
+        total = {name: round(sum(row[name] for row in rows), 6) for name in (*MEASURES, "attempts")}
+        period = {"next": None, "previous": None, "from": start, "to": end, "group_by": group_by}
+        return Response(UsageSerializer(period | {"total": total, "results": rows}).data)
+
+
+def _moment(request: Request, name: str, default: datetime) -> datetime:
+    try:
+        return parse_moment(text) if (text := request.query_params.get(name)) else default
+    except ValueError as error:
+        raise Invalid(str(error), attr=name) from None
+
+
+def _group_by(request: Request) -> list[str]:
+    names = " ".join(request.query_params.getlist("group_by")).lower().replace(",", " ").split()
+    for name in names:
+        if name not in DIMENSIONS:
+            raise Invalid(unknown("grouping", name, DIMENSIONS), attr="group_by")
+    return list(dict.fromkeys(names or DIMENSIONS))
+
+
+def _wants_csv(request: Request) -> bool:
+    asked = request.query_params.get("format", "").lower()
+    if asked not in ("", "json", "csv"):
+        raise Invalid(unknown("format", asked, ["json", "csv"]), attr="format")
+    return asked == "csv" if asked else request.headers.get("Accept", "").startswith("text/csv")
+
+
+def _as_csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> HttpResponse:
+    headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+    response = HttpResponse(content_type="text/csv; charset=utf-8", headers=headers)
+    csv.writer(response).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    return response
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str):  # A spreadsheet would run these as formulas.
+        return f"'{value}" if value.startswith(("=", "+", "-", "@")) else value
+    return f"{value:.6f}" if isinstance(value, float) else str(value)

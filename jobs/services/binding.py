@@ -1,0 +1,43 @@
+"""For callers that move data themselves: a task of one job is promised a cluster, and held until its data is there."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+
+from accounts.access import Caller
+from jcs_common import database
+from jobs import snapshots
+from jobs.models import Task
+from jobs.placement.planner import room_with_reservations
+from jobs.placement.snapshot import Line, Waiting
+from jobs.placement.strategies import best_to_bind
+from jobs.services import submit
+from jobs.services.demands import references_of
+from jobs.services.rows import CheckedTask
+from jobs.spec.recipe import Recipe
+from jobs.spec.schema import TaskSpec
+from jobs.transitions import holds
+
+
+def choose(checked: CheckedTask, caller: Caller, missing: Mapping[str, int] | None) -> str:
+    (job,) = checked.jobs
+    demand = checked.demands[job.name]
+    line = Line(demand.shape(0, 0), checked.queue.view(), demand, (), caller.user.username)
+    waiting = Waiting(0, checked.spec.priority.rank, demand.time_limit, checked.inputs_of(job))
+    return best_to_bind(
+        line, waiting, room_with_reservations(snapshots.current_snapshot(checked.clusters.values())), missing
+    )
+
+
+def hold(caller: Caller, document: Mapping[str, Any]) -> Task:
+    document = {**document, "hold": True}
+    until = database.now() + timedelta(seconds=settings.JCS_PORTAL_HOLD_SECONDS)
+    return submit.store(submit.check(caller, document), caller, document, hold_until=until)
+
+
+def release(task: Task, caller: Caller, document: Mapping[str, Any]) -> None:
+    """The document may differ from the one that was held only in its paths and its image's reference."""
+    spec = TaskSpec.parse(document, settings.JCS_LIMITS)
+    holds.release(task, caller.user.username, document, Recipe.of(spec), references_of(spec))
