@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -53,9 +53,6 @@ class FieldError(ValueError):
 class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    # Keys that a later release will accept. They are refused, never ignored.
-    reserved: ClassVar[frozenset[str]] = frozenset()
-
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
@@ -63,8 +60,6 @@ class Schema(BaseModel):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
-            if key in cls.reserved:
-                raise FieldError(f"{key!r} is not supported by this version of JCS.", key, code="not_supported")
             if key not in known:
                 raise FieldError(unknown("key", key, known), key, code="unknown_key")
         return {key: value for key, value in data.items() if value is not None}

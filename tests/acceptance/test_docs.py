@@ -30,3 +30,18 @@ def test_the_python_example_works(system, tmp_path):
     )
 
     assert (tmp_path / "results/where").read_text() == "local\n"
+
+
+def test_the_portal_example_works(system, tmp_path):
+    write_tree(tmp_path, {"digits/seven.png": ""})
+    create, run = blocks("portals.md", "json")
+
+    def call(route, body):
+        return system.http.post(f"{system.url}/pcm/v1/schedule/{route}", body, headers=system.bearer).json()["data"]
+
+    held = call("createTask", create)
+    call("runTask", run.replace('"taskID": 1', f'"taskID": {held["taskID"]}').replace("/data", str(tmp_path)))
+    system.client.pull(system.client.wait(held["taskID"])["jobs"][0]["output"], tmp_path / "results")
+
+    assert [each["packageID"] for each in held["scheduleDatas"]] == [41]
+    assert (tmp_path / "results/files").read_text() == "seven.png\n"

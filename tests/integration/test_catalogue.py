@@ -44,6 +44,11 @@ def test_a_name_that_is_not_in_the_catalogue_or_not_allowed_is_refused(api):
         ({"nodes": 2, "clusters": "local"}, "never_fits", "nodes", "local runs jobs on one node only"),
         (on_hpc(qos="high"), "option_not_allowed", "per_cluster.hpc.options.qos", "hpc lets jobs set partition."),
         (on_hpc(partition="a\n#SBATCH"), "invalid", "per_cluster.hpc.options.partition", "one word"),
+        ({"per_cluster": {"hpc": {"paths": {"a": "data"}}}}, "invalid", "per_cluster.hpc.paths.a", "/"),
+        (
+            {"per_cluster": {"hpc": {"image": "pytorch", "image_reference": "/a.sif"}}},
+            *("invalid", "per_cluster.hpc.image_reference", "not both"),
+        ),
         ({"inputs": {"code": {"upload": "./src"}}}, "invalid", "inputs.code", "Only a dry run"),
     ]
     check_refusals(api, "tasks/", [({"command": "true"} | fields, *rest) for fields, *rest in cases])

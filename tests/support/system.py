@@ -82,7 +82,8 @@ class System:
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
         eventually(lambda: file.exists() or self.process.poll() is not None, timeout=150, explain=lambda: self.output)
         assert file.exists(), self.output
-        self.client = Client(**json.loads(file.read_text()))
+        saved = json.loads(file.read_text())
+        self.client, self.bearer = Client(**saved), {"Authorization": f"Bearer {saved['token']}"}
 
     def stop(self):
         self.process.terminate()

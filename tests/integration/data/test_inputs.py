@@ -39,3 +39,20 @@ def test_a_workdir_cannot_change_under_a_placement_in_progress(scheduler, api, d
         place.place()
 
     assert answers[0]["errors"][0]["code"] == "in_use"
+
+
+def test_paths_are_inputs_that_are_already_on_the_cluster(scheduler, api, tmp_path):
+    there = write_tree(tmp_path / "there", {"code/run.sh": 'cat "$SCH_DATA_IN/rows"; touch made', "data/rows": "5\n"})
+    own = {"command": "sh run.sh", "paths": {"code": str(there / "code"), "dataset": str(there / "data")}}
+
+    job = scheduler.finish(api.submit(clusters="local", per_cluster={"local": own})["jobs"][0])
+
+    assert (job["state"], api.log(job)) == ("succeeded", "5\n")
+    assert not (there / "code/made").exists()
+
+
+def test_a_path_that_is_not_there_is_named_and_the_command_does_not_run(scheduler, api, puppet):
+    job = scheduler.run(puppet.command(), per_cluster={"local": {"paths": {"dataset": "/no/such/data"}}})
+
+    assert (job["state"], puppet.starts) == ("failed", 0)
+    assert "dataset at /no/such/data" in job["message"]

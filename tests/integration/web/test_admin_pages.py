@@ -6,11 +6,12 @@ from django.urls import reverse
 
 from inference.models import Gateway
 from jobs.models import Attempt, Job
-from tests.integration.harness import ServiceScheduler
+from tests.integration.harness import ServiceScheduler, cluster
 from tests.integration.web.helpers import add_catalogue, nothing_changes, own_models, push, text_of
+from tests.support.portal import candidate, item, order
 
 MARKUP = "<marquee>"
-DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Service", "Store"}
+DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Service", "Store", "Webhook"}
 
 
 def url(model, page, *args):
@@ -25,8 +26,11 @@ def _populated(api, scheduler, steering, tmp_path):
         {"kind": "Store", "name": MARKUP, "url": str(tmp_path / MARKUP), "default_for": MARKUP},
         {"kind": "Queue", "name": MARKUP, "projects": MARKUP},
         {"kind": "Cluster", "name": MARKUP, "driver": "local", "setup": f"# </textarea>{MARKUP}"},
+        {"kind": "Webhook", "name": MARKUP, "project": MARKUP, "url": f"http://127.0.0.1:9/{MARKUP}"},
     )
     add_catalogue(api, MARKUP)
+    api.call("PUT", "secrets/default/", {"value": "replaced"})
+    api.pcm("schedule/createTask", order(candidate(cluster().pk), name=MARKUP, code=[item(MARKUP)]))
     api.post("tokens/", {"name": MARKUP}, status=201)
     push(api, MARKUP, query=f"project={MARKUP}")
     api.post("uploads/", {"store": MARKUP}, status=201)

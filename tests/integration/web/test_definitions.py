@@ -93,10 +93,6 @@ def test_one_refused_definition_stores_none(api, tmp_path):
     check_refusals(api, "apply/", [([*good, bad], *expected) for bad, *expected in cases])
 
 
-def test_definitions_that_are_not_built_are_refused(api):
-    check_refusals(api, "apply/", [({"kind": "Webhook", "name": "new"}, "not_supported", "kind", "not supported")])
-
-
 def test_a_refusal_gives_the_line_in_the_whole_file(api, site):
     assert refusal(api, "POST", "apply/", site.replace("admin:", "admn:"))[2].endswith("(line 23)")
 

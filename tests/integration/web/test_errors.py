@@ -31,11 +31,6 @@ def test_a_post_without_the_last_slash_is_told_so_and_not_redirected(api):
     assert "end with a slash" in refusal(api, "POST", "tasks", {"command": "true"}, 404)[2]
 
 
-def test_routes_that_are_not_built_say_so(api):
-    for path in ("webhooks/", "usage/", "events/?after=1"):
-        assert refusal(api, "GET", path, status=404)[0] == "not_supported", path
-
-
 def test_an_address_that_the_server_does_not_answer_to_names_the_setting(api):
     code, _, detail = refusal(api, "GET", "tasks/", headers={"Host": "jcs.example"})
 

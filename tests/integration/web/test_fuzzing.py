@@ -38,7 +38,11 @@ def _as_bytes(context, value):
 
 
 def keep_to_this_machine(case, folder):
-    """A cluster would be probed, and a store created, wherever the body says."""
+    """A cluster would be probed, a store created and a folder read, wherever the body says."""
+    if case.path.endswith("/apply/") and isinstance(case.body, dict | list):
+        case.body = {"kind": "Queue", "name": "fuzzed", "quota": case.body}
+    if case.path.endswith("/register/") and isinstance(case.body, dict):
+        case.body = case.body | {"source": f"local:{folder / 'data'}"}
     if case.path.startswith(("/api/v1/clusters/", "/api/v1/stores/")) and case.method in ("POST", "PUT", "PATCH"):
         safe = {"status": "offline"} if "clusters" in case.path else {"url": str(folder / "fuzzed")}
         case.body, case.media_type = case.body | safe if isinstance(case.body, dict) else [], "application/json"
