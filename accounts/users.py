@@ -77,7 +77,7 @@ def _save(user: User, changes: UserChanges) -> None:
     if changes.active is not None:
         user.is_active = changes.active
     try:
-        user.clean_fields()
+        user.clean_fields(exclude=["password"])
     except ValidationError as error:
         found = error.message_dict.items()
         raise Invalid.of([Problem("invalid", words[0], field.removeprefix("user")) for field, words in found]) from None

@@ -91,6 +91,7 @@ def test_the_statements_of_a_submit_or_a_cancel_do_not_grow_with_the_members(api
             api.post(f"tasks/{task['id']}/cancel/")
         return len(queries)
 
+    statements(1)  # A token's first use is noted.
     assert statements(2) == statements(400)
 
 

@@ -43,16 +43,17 @@ def test_every_route_that_changes_something_leaves_an_entry(api, scheduler, stee
     for variant in ("1", "2"):  # So that there is something to roll back to.
         api.apply(steering.definition("served", variant, project="vision"))
         ServiceScheduler(api).until(lambda: api.get("services/served/?project=vision")["state"] == "ready")
-    vision.ids |= {"tasks": failed["task"], "jobs": failed["id"]}
+    started = api.post("services/", {"name": "started", "project": "vision", "command": "x"}, status=201)
+    vision.ids |= {"tasks": failed["task"], "jobs": failed["id"], "services": started["running"][0]["id"]}
     routes = [route for route in routes_of(api) if not route.startswith("GET") and route not in UNRECORDED]
     order = ("runTask", "fetch", "retry", "members", "instances", "POST", "PUT", "PATCH")
     deletions = sorted((r for r in routes if r.startswith("DELETE")), key=lambda route: -route.count("/"))
     changes = sorted(set(routes) - set(deletions), key=lambda r: (next(i for i, w in enumerate(order) if w in r), r))
-    api.post("projects/", {"name": "unused"}, status=201)
+    vision.bodies["PUT stores/{name}/"] = {"url": api.get("stores/default/")["url"], "default_for": "vision"}
 
     for route in [*changes, *deletions]:
         noun, before = route.split()[1].partition("/")[0], AuditEntry.objects.count()
-        name = "served" if route.endswith("rollback/") else None
+        name = "served" if route.endswith("rollback/") else "started" if "instances" in route else None
         if route.startswith("PATCH"):  # PUT has made this very change.
             vision.bodies[route] = PATCHES[noun]
         if route == f"DELETE {noun}/{{name}}/" and noun in ("clusters", "projects", "queues", "stores"):

@@ -3,7 +3,7 @@ from functools import partial
 
 from jobs.models import Job
 from tests.integration.harness import Api
-from tests.integration.web.helpers import at_once, push, refusal
+from tests.integration.web.helpers import at_once, project_with, push, refusal
 
 CLEAN = """\
 priority: high
@@ -36,7 +36,7 @@ def test_a_file_gives_the_same_task_however_it_was_saved(api):
 
 
 def test_a_repeated_name_gets_a_suffix_within_its_project(api):
-    api.apply({"kind": "Project", "name": "vision"})
+    project_with(api, "vision")
     first, second = (api.submit(command="true", name="digits") for _ in range(2))
     elsewhere = api.submit(command="true", name="digits", project="vision")
 

@@ -1,6 +1,6 @@
 """Each refusal names its place, and stores nothing."""
 
-from tests.integration.web.helpers import check_refusals, push, refusal
+from tests.integration.web.helpers import check_refusals, project_with, push, refusal
 
 
 def task(**fields):
@@ -100,8 +100,8 @@ def test_a_cluster_not_yet_probed_counts_as_able(api, scheduler):
 
 
 def test_a_queue_takes_tasks_only_while_open_to_their_project(api):
+    project_with(api, "vision")
     api.apply(
-        {"kind": "Project", "name": "vision"},
         {"kind": "Queue", "name": "shut", "status": "closed"},
         {"kind": "Queue", "name": "theirs", "projects": ["vision"], "status": "paused"},
     )
