@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from pydantic import Field
 
 from accounts.access import Caller
 from accounts.models import Membership, Project, Role
@@ -12,8 +13,10 @@ from jcs_common.schema import keyword
 
 
 class ProjectSpec(DefinitionSpec):
-    description: str = ""
-    members: dict[str, Annotated[Role, keyword(Role)]] = {}
+    description: str = Field("", description="For people.")
+    members: dict[str, Annotated[Role, keyword(Role)]] = Field(
+        {}, description="Each user's role: viewer, member or admin."
+    )
 
 
 class ProjectDefinition(Definition[Project, ProjectSpec]):

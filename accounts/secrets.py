@@ -27,8 +27,14 @@ def _within_limit(value: str) -> str:
 
 
 class SecretSpec(Schema):
-    name: Annotated[str, Field(max_length=128), AfterValidator(check_variable_name)]
-    value: Annotated[Scalar, Field(min_length=1), AfterValidator(_within_limit)]
+    name: Annotated[
+        str, Field(max_length=128, description="The variable that jobs get it in."), AfterValidator(check_variable_name)
+    ]
+    value: Annotated[
+        Scalar,
+        Field(min_length=1, description="Stored encrypted, and never shown again."),
+        AfterValidator(_within_limit),
+    ]
 
 
 @transaction.atomic

@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -10,7 +11,7 @@ from clusters import health
 from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
 from clusters.models import Cluster, ClusterStatus, Health, Image
-from clusters.occupancy import occupancy_of
+from clusters.occupancy import Occupancy, occupancies
 from clusters.resources import in_cpus, total_of
 from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
 
@@ -74,7 +75,7 @@ class ClusterSerializer(DefinitionSerializer):
     orphans = serializers.ListField(child=serializers.CharField())
 
     def to_representation(self, instance: Cluster) -> dict[str, Any]:
-        nodes, occupancy = instance.nodes or [], occupancy_of(instance.pk)
+        nodes, occupancy = instance.nodes or [], self._occupancies[instance.pk]
         total = total_of(node for node in nodes if not node.is_planned)
         is_operator = self.context["request"].user.is_superuser
         return super().to_representation(
@@ -88,6 +89,10 @@ class ClusterSerializer(DefinitionSerializer):
                 "jobs": occupancy.unfinished,
             }
         )
+
+    @cached_property
+    def _occupancies(self) -> dict[int, Occupancy]:
+        return occupancies(self.ids_shown())
 
 
 class ClusterViewSet(DefinitionViewSet):

@@ -11,7 +11,7 @@ from jcs_common.schema import FieldError, Reference
 
 
 class FlavourSpec(DefinitionSpec):
-    resources: ResourcesSpec
+    resources: ResourcesSpec = Field(description="Of each node: cpu, memory, and gpu, npu, mlu, dcu or gcu.")
 
 
 class FlavourDefinition(Definition[Flavour, FlavourSpec]):

@@ -8,6 +8,7 @@ from clusters.credentials import reveal
 from clusters.drivers.base import Abilities, ClusterConfig, Driver
 from clusters.drivers.registry import drivers
 from clusters.errors import Unavailable
+from clusters.metrics import measured
 from clusters.resources import Node
 from jcs_common.encryption import CannotDecrypt, EncryptedText
 from jcs_common.home import Home
@@ -117,7 +118,7 @@ class Cluster(models.Model):
             ssh, options = reveal(self.ssh, self.options, driver.secret_options, self.credentials)
         except CannotDecrypt as error:
             raise Unavailable(str(error)) from None
-        return driver(replace(self.config(), ssh=ssh, options=options))
+        return measured(driver(replace(self.config(), ssh=ssh, options=options)), self.name)
 
 
 class Flavour(models.Model):

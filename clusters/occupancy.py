@@ -1,7 +1,7 @@
 """What is on a cluster. Only the apps above this one know, so they plug the answer in."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 
@@ -13,15 +13,20 @@ class Occupancy:
     running: Counter[str] = field(default_factory=Counter)  # The part of that which has left the cluster's own queue.
 
 
-_sources: list[Callable[[int, Occupancy], None]] = []
+Source = Callable[[Mapping[int, Occupancy]], None]  # Adds to each, by its cluster's id.
+_sources: list[Source] = []
 
 
-def register(add_to: Callable[[int, Occupancy], None]) -> None:
-    _sources.append(add_to)
+def register(source: Source) -> None:
+    _sources.append(source)
+
+
+def occupancies(cluster_ids: Collection[int]) -> dict[int, Occupancy]:
+    found = {cluster_id: Occupancy() for cluster_id in cluster_ids}
+    for add_to in _sources:
+        add_to(found)
+    return found
 
 
 def occupancy_of(cluster_id: int) -> Occupancy:
-    occupancy = Occupancy()
-    for add_to in _sources:
-        add_to(cluster_id, occupancy)
-    return occupancy
+    return occupancies([cluster_id])[cluster_id]

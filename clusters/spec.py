@@ -53,20 +53,22 @@ class Bootstrap(Schema):
 
 
 class ClusterSpec(DefinitionSpec):
-    driver: str
-    status: Annotated[ClusterStatus, keyword(ClusterStatus)] = ClusterStatus.ONLINE
+    driver: str = Field(description="What runs jobs there. A `local` job can read all that JCS itself can.")
+    status: Annotated[ClusterStatus, keyword(ClusterStatus)] = Field(
+        ClusterStatus.ONLINE, description="A draining one starts nothing; an offline one is not contacted."
+    )
     projects: Annotated[Several[Reference] | None, BeforeValidator(_all_or_names), _NAMES_OR_ALL] = Field(
         None, description="Those that may use it, or `all`. Default: those that it is open to; for a new one, all."
     )
     machine: Name | None = Field(None, description="For one reached without a network. Default: this machine.")
     workdir: str | None = Field(None, description="Seen by every node. Default for a local one: a folder in the home.")
     ssh: SshSpec | None = None
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field({}, description="The driver's own.")
     allow_options: Several[str] = Field([], description="The options that a job may set.")
     capacity: Capacity = Field(ResourcesSpec(), description="Of each node; what is left out is discovered.")
     node_groups: list[NodeGroup] = Field([], max_length=100, description="Nodes that an autoscaler would add.")
     accelerator_names: dict[TypeName, TypeName] = Field({}, description="Our name for a type, and the site's.")
-    default_resources: ResourcesSpec = ResourcesSpec()
+    default_resources: ResourcesSpec = Field(ResourcesSpec(), description="For what a job leaves out. Default: 1 CPU.")
     max_time_limit: PositiveDuration | None = Field(None, description="Also the default time limit there.")
     max_pending: int = Field(10, ge=1, le=100_000, description="How many of our jobs may wait in its own queue.")
     move_after: PositiveDuration = Field("10m", description="A job that has waited there so long may move elsewhere.")
@@ -75,9 +77,11 @@ class ClusterSpec(DefinitionSpec):
     direct_instances: bool = Field(False, description="Reach services at their nodes' addresses, with no tunnel.")
     shell: str = Field("", description="Runs setup and command. Default: bash, or sh where there is none.")
     setup: str = Field("", description="Lines run before each job.")
-    bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = None
-    region: str = ""
-    storage_type: str = ""
+    bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = Field(
+        None, description="`direct`, or `{script: PATH}` for a site that passes no environment to jobs."
+    )
+    region: str = Field("", description="A label for portals.")
+    storage_type: str = Field("", description="A label for portals, which choose by it how to copy data.")
     external_id: str = Field("", max_length=128, description="What portals call it.")
 
     @field_validator("driver")

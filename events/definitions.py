@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from accounts.access import Caller
 from events import hosts, nudges, types
 from events.models import Webhook, WebhookStatus
-from jcs_common import credentials, database
+from jcs_common import audit, credentials, database
 from jcs_common.definitions import Definition, DefinitionSpec
 from jcs_common.errors import Invalid
 from jcs_common.schema import Reference, Several, keyword
@@ -41,9 +41,16 @@ def _pattern(text: str) -> str:
 
 
 class WebhookSpec(DefinitionSpec):
-    project: Reference | None = None
-    url: Annotated[str, Field(max_length=2000), AfterValidator(hosts.check_url)]
-    events: Annotated[Several[Annotated[str, AfterValidator(_pattern)]], Field(min_length=1, max_length=100)] = ["*"]
+    project: Reference | None = Field(None, description="The one that it belongs to. Default: the token's.")
+    url: Annotated[
+        str,
+        Field(max_length=2000, description="It gets a signed POST for each event."),
+        AfterValidator(hosts.check_url),
+    ]
+    events: Annotated[
+        Several[Annotated[str, AfterValidator(_pattern)]],
+        Field(min_length=1, max_length=100, description="Types or patterns, like `task.*` and `job.failed`."),
+    ] = ["*"]
     status: Annotated[WebhookStatus, keyword(WebhookStatus)] = Field(
         WebhookStatus.ACTIVE, description="A paused one collects its events, and sends them once it is active."
     )
@@ -73,7 +80,8 @@ class WebhookDefinition(Definition[Webhook, WebhookSpec]):
         if not row.pk and row.project.webhooks.count() >= (limit := settings.JCS_LIMITS.webhooks):
             raise Invalid(f"A project is limited to {limit} webhooks.", code="limit_exceeded")
         is_operator = self._caller.user.is_superuser
-        if spec.url != row.url or is_operator:
+        # An operator who only pauses a team's webhook, say, does not exempt it from the list.
+        if spec.url != row.url or (is_operator and hosts.objection(row.url, row.is_approved)):
             if objection := hosts.objection(spec.url, is_operator):
                 raise Invalid(objection, code="host_not_allowed", attr="url")
             row.is_approved = is_operator
@@ -86,6 +94,12 @@ class WebhookDefinition(Definition[Webhook, WebhookSpec]):
             row.due_at, row.failures = database.now(), 0
         row.save()
         nudges.DELIVER.nudge(row.pk)
+
+    def set_secret(self, row: Webhook, secret: str) -> None:
+        """And nothing else. The caller holds `lock_definitions`."""
+        _set_secret(row, secret)
+        row.save(update_fields=["secret", "credentials", "old_credentials", "old_secret_until"])
+        audit.record("rotate", row, row.project)
 
     def describe(self, row: Webhook) -> dict[str, Any]:
         fields = {"url": row.url, "events": row.events, "status": str(row.status), "secret": row.secret}

@@ -33,7 +33,8 @@ class Result:
 
     @property
     def is_refusal(self) -> bool:
-        return self.status is not None and 400 <= self.status < 500
+        """Of this message alone. A 500 is, as a rule, a bug in one handler."""
+        return self.status is not None and 400 <= self.status <= 500
 
 
 def send(url: str, secrets: Sequence[str], messages: Sequence[Message]) -> list[Result]:

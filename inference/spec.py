@@ -70,20 +70,26 @@ class ScaleSpec(Schema):
 
 
 class ServiceSpec(RunFields, DefinitionSpec):
-    project: Reference | None = None
-    queue: Reference | None = None
-    priority: Annotated[Priority, keyword(Priority)] = Priority.NORMAL
+    project: Reference | None = Field(None, description="The one that it belongs to. Default: the token's.")
+    queue: Reference | None = Field(None, description="Default: `default`.")
+    priority: Annotated[Priority, keyword(Priority)] = Field(
+        Priority.NORMAL, description="Higher goes first in its queue."
+    )
     model: Name | None = Field(None, description="Its name on the OpenAI routes. Default: the service's.")
     health: Annotated[str, Field(max_length=1000), AfterValidator(_path)] | None = Field(
         None, description="A path that answers 2xx once it is ready. Default: the port accepts connections."
     )
-    instances: Instances = Scaling(min=1, max=1)
+    instances: Instances = Field(
+        Scaling(min=1, max=1), description="A number, or `{min: 0, max: 4, target: 8, idle: 5m}` to follow the load."
+    )
     spread: bool = Field(False, description="At least one instance on each of `clusters`.")
     start_timeout: PositiveDuration = Field("20m", description="From running to ready.")
     drain_timeout: PositiveDuration = Field("1h", description="How long an old instance waits for its requests.")
     wait_timeout: PositiveDuration = Field("5m", description="How long a request waits for an instance.")
     max_waiting: int = Field(256, ge=0, le=100_000, description="Requests that wait, at each gateway.")
-    on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = OnClusterLoss.RESCHEDULE
+    on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = Field(
+        OnClusterLoss.RESCHEDULE, description="Whether instances on an unreachable cluster are replaced elsewhere."
+    )
 
     @model_validator(mode="before")
     @classmethod

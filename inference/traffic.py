@@ -30,8 +30,12 @@ class Traffic:
     def read(cls, now: datetime) -> "Traffic":
         return cls(list(Gateway.objects.all()), now)
 
+    @property
+    def fresh(self) -> list[Gateway]:
+        return [each for each in self.gateways if self.now - each.reported_at < _FRESH]
+
     def load_of(self, service_id: int) -> Load:
-        fresh = [each for each in self.gateways if self.now - each.reported_at < _FRESH]
+        fresh = self.fresh
         # Without a recent roll call, reports may have come and gone unread.
         is_watched = all(each.called_at and self.now - each.called_at < _FRESH for each in fresh)
         is_complete = is_watched and len(fresh) == len(self.gateways) > 0

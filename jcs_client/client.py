@@ -80,6 +80,9 @@ class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
     def queues(self) -> list[Object]:
         return self._list("queues/")
 
+    def update_queue(self, name: str, **fields: Any) -> Object:
+        return self._call("PATCH", route("queues", name), json=fields, repeatable=True)
+
     def flavours(self) -> list[Object]:
         return self._list("flavours/")
 

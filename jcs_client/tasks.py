@@ -68,6 +68,13 @@ class TaskCalls(PackageCalls):
     def release(self, task: Ref) -> Object:
         return self._call("POST", route("tasks", _id(task), "release"), repeatable=True)
 
+    def set_priority(self, task: Ref, priority: str) -> Object:
+        return self._call("POST", route("tasks", _id(task), "priority"), json={"priority": priority}, repeatable=True)
+
+    def task_schema(self) -> Object:
+        """The JSON Schema of a task file."""
+        return self._call("GET", "schema/task.json")
+
     def watch(self, task: Ref, timeout: float | None = None) -> Iterator[Object]:
         """Yield the task whenever it has changed, until it ends. It rides out a restart of the server.
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jcs_common.nudges import BROKER_DOWN, broker
+from jcs_common.broker import BROKER_DOWN, broker
 
 _REST_AFTER_FAILURE = 5  # Or every request would wait for a frozen Redis.
 _KEPT_ALONE = 100_000

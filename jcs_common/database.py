@@ -19,10 +19,21 @@ def now() -> datetime:
     return moment
 
 
+def lock_key(name: str) -> int:
+    return zlib.crc32(f"jcs.{name}".encode())
+
+
+def is_backing_up() -> bool:
+    """If not, no backup can start until this transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_xact_lock_shared(%s)", [lock_key("backup")])
+        return not cursor.fetchone()[0]
+
+
 def lock_until_commit(name: str, *, shared: bool = False) -> None:
     function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(%s)", [zlib.crc32(f"jcs.{name}".encode())])
+        cursor.execute(f"SELECT {function}(%s)", [lock_key(name)])
 
 
 def next_id(model: type[models.Model]) -> int:

@@ -17,7 +17,7 @@ from jcs_common.schema import Name, Schema
 
 class DefinitionSpec(Schema):
     kind: str | None = Field(None, description="Needed only in a file for `jcs apply`.")
-    name: Name
+    name: Name = Field(description="In any script, without `/` or `:`. It cannot be changed later.")
 
 
 Row = TypeVar("Row", bound=models.Model)
@@ -113,6 +113,7 @@ class Definition(ABC, Generic[Row, Spec]):
                 lock_definitions()
                 if locked := self.model._default_manager.select_for_update().filter(pk=row.pk).first():
                     self.check_unused(locked)
+                    _check_unreferenced(locked)
                     audit.record("delete", locked, self.project_of(locked))
                     locked.delete()
         except models.ProtectedError as error:
@@ -120,3 +121,15 @@ class Definition(ABC, Generic[Row, Spec]):
             raise Conflict(f"{row} cannot be deleted: it has {' and '.join(users)}.", code="in_use") from None
         except IntegrityError:
             raise Conflict(f"{row} cannot be deleted: it is in use.", code="in_use") from None
+
+
+def _check_unreferenced(row: models.Model) -> None:
+    """Django would load every row that is in the way, to name them all."""
+    users = {
+        str(link.related_model._meta.verbose_name_plural)
+        for link in row._meta.related_objects
+        if link.on_delete is models.PROTECT
+        and link.related_model._base_manager.filter(**{link.field.name: row}).exists()
+    }
+    if users:
+        raise Conflict(f"{row} cannot be deleted: it has {' and '.join(sorted(users))}.", code="in_use")

@@ -41,6 +41,16 @@ class Home:
     def connections_dir(self) -> Path:
         return self.run_dir / "clusters"
 
+    @property
+    def restoring_file(self) -> Path:
+        """There while a restore is unfinished."""
+        return self.path / "restoring"
+
+    @property
+    def restored_file(self) -> Path:
+        """There from a restore until the first start."""
+        return self.path / "restored"
+
     def log_file(self, name: str) -> Path:
         return self.path / f"{name}.log"
 
@@ -55,6 +65,9 @@ class Home:
         """One key on each line, newest first."""
         self._kept("encryption_key", new_encryption_key)
         return self.path / "encryption_key"
+
+    def flower_password(self) -> str:
+        return self._kept("flower_password", lambda: secrets.token_urlsafe(15))
 
     def machine(self) -> str:
         """This machine's name. It is kept, because a host name can change under running jobs."""

@@ -5,25 +5,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
-import redis
 from celery import current_app, shared_task
-from django.conf import settings
 from django.db import close_old_connections, transaction
-from kombu.exceptions import KombuError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
+from jcs_common.broker import BROKER_DOWN, BROKER_TIMEOUT, broker
 from jcs_common.database import DATABASE_DOWN
 from jcs_common.gates import Gate
 from jcs_common.lanes import Lane
+from jcs_common.metrics import Counter, Histogram
 
 logger = logging.getLogger(__name__)
 
-BROKER_DOWN = (redis.RedisError, KombuError, OSError)
-BROKER_TIMEOUT = 1
+STEP_SECONDS = Histogram("jcs_step_seconds", "How long each step of a worker took.", ("step",))
+STEP_ERRORS = Counter("jcs_step_errors_total", "Steps that raised.", ("step",))
 _MERGE_WINDOW_MS = 900  # Shorter than a tick, so the tick always repeats a nudge that was lost.
 _gate = Gate()
 _quiet_until = 0.0
@@ -43,12 +39,21 @@ class Step:
     def runs(self, function: Callable[..., object]) -> None:
         """Register `function` with Celery as this step."""
 
+        def measured(*ids: int) -> None:
+            label = self.name.removeprefix("jcs.")
+            try:
+                with STEP_SECONDS.timing(label):
+                    function(*ids)
+            except Exception:
+                STEP_ERRORS.add(label)
+                raise
+
         def run(*ids: int) -> None:
             with suppress(*BROKER_DOWN):
                 broker().delete(self._waiting_key(ids))
             close_old_connections()
             try:
-                _gate.run((self.name, ids), self.cap, partial(function, *ids))
+                _gate.run((self.name, ids), self.cap, partial(measured, *ids))
             except DATABASE_DOWN as error:
                 logger.warning("%s waits for the database: %s", self.name, str(error).partition("\n")[0])
 
@@ -69,12 +74,3 @@ class Step:
             # A frozen broker costs a caller one timeout, not one for each nudge.
             _quiet_until = time.monotonic() + BROKER_TIMEOUT
             logger.warning("Could not nudge %s; the job loop will: %s", self.name, error)
-
-
-@cache
-def broker() -> redis.Redis:
-    options: dict[str, Any] = {"socket_timeout": BROKER_TIMEOUT, "socket_connect_timeout": BROKER_TIMEOUT}
-    # One retry, for a connection that died while idle. A timeout is not retried.
-    retry = Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,))
-    client: redis.Redis = redis.Redis.from_url(settings.REDIS_URL, retry=retry, **options)
-    return client

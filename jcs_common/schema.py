@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetPydanticSchema,
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
@@ -111,6 +112,11 @@ def _distinct(items: list[Any]) -> list[Any]:
     return list(dict.fromkeys(items))
 
 
+def _one_or_more(core: Any, describe: Any) -> Any:
+    several = describe(core)
+    return {"anyOf": [several, several["items"]]}
+
+
 def _check_name(name: str, info: ValidationInfo) -> str:
     return check_name(name, limits_of(info).name_length)
 
@@ -140,4 +146,5 @@ Several = Annotated[
     list[T],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     AfterValidator(_distinct),
+    GetPydanticSchema(get_pydantic_json_schema=_one_or_more),
 ]

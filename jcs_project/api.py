@@ -6,6 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_safe
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -18,6 +19,7 @@ from jcs_common.errors import NotFound
 from jcs_common.web.bodies import check_query, read_documents
 from jcs_common.web.middleware import refusal_response
 from jcs_project.apply import apply_all
+from jobs.spec.json_schema import json_schema
 
 
 class InfoSerializer(serializers.Serializer[Any]):
@@ -63,6 +65,12 @@ class ApplyView(APIView):
         """Create or replace each YAML document by kind and name. If one is refused, none is stored."""
         check_query(request, "project")
         return Response(apply_all(read_documents(request), caller_of(request), request.query_params.get("project")))
+
+
+@require_safe
+def task_schema(request: HttpRequest) -> JsonResponse:
+    """For editors, which send no token."""
+    return JsonResponse(json_schema(), headers={"Access-Control-Allow-Origin": "*"})
 
 
 @csrf_exempt

@@ -5,15 +5,16 @@ import warnings
 from typing import Any
 
 from celery import Celery
-from celery.signals import setup_logging, worker_init
+from celery.signals import setup_logging, worker_init, worker_ready
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 from django.conf import settings
 from kombu import Queue
 
+from jcs_common.broker import BROKER_TIMEOUT
 from jcs_common.lanes import Lane
 from jcs_common.memory import share_freed_memory
-from jcs_common.nudges import BROKER_TIMEOUT
+from monitoring import heartbeats
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "jcs_project.settings")
 
@@ -69,3 +70,8 @@ def _keep_django_logging(**_: Any) -> None:
 @worker_init.connect
 def _before_threads_start(**_: Any) -> None:
     share_freed_memory()
+
+
+@worker_ready.connect
+def _say_alive(sender: Any, **_: Any) -> None:
+    heartbeats.keep_sending([lane for lane in Lane if lane.queue() in sender.app.amqp.queues.consume_from])

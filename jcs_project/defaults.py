@@ -17,6 +17,7 @@ from clusters.definitions import ClusterDefinition
 from clusters.models import Cluster
 from jcs_common.definitions import Definition
 from jcs_common.home import Home, write_private
+from jcs_project import restoring
 from jobs.definitions import QueueDefinition
 from jobs.models import DEFAULT_QUEUE, Installation
 from storage.definitions import StoreDefinition
@@ -28,11 +29,17 @@ def create_defaults() -> str | None:
     """Only once, so that what an operator deletes stays deleted. Returns the admin's password if it is new."""
     if Installation.get().set_up_at:
         return None
-    defaults: list[tuple[Definition[Any, Any], dict[str, str]]] = [
+    local = {
+        "name": "local",
+        "driver": "local",
+        "projects": DEFAULT_PROJECT,
+        "direct_instances": settings.JCS_LOCAL_DIRECT_INSTANCES,
+    }
+    defaults: list[tuple[Definition[Any, Any], dict[str, Any]]] = [
         (ProjectDefinition(), {"name": DEFAULT_PROJECT}),
         (QueueDefinition(), {"name": DEFAULT_QUEUE}),
         (StoreDefinition(), {"name": DEFAULT_STORE, "url": str(settings.JCS_HOME / "store")}),
-        (ClusterDefinition(), {"name": "local", "driver": "local", "projects": DEFAULT_PROJECT}),
+        (ClusterDefinition(), local),
     ]
     for kind, fields in defaults:
         if not kind.model.objects.filter(name=fields["name"]).exists():
@@ -58,9 +65,7 @@ def follow_moved_home(home: Home) -> None:
     """Point the store and the workdirs that lie inside the home at where it is now."""
     marker = home.path / "location"
     old = Path(marker.read_text().removesuffix("\n")) if marker.exists() else None
-    if old == home.path:
-        return
-    if old:
+    if old and old != home.path:
         here = Cluster.objects.filter(machine=settings.JCS_MACHINE)
         paths = [
             (Store.objects.all(), "url"),
@@ -71,4 +76,8 @@ def follow_moved_home(home: Home) -> None:
             for rows, column in paths:
                 moved = Concat(Value(str(home.path)), Substr(F(column), len(str(old)) + 1))
                 rows.filter(**{f"{column}__startswith": f"{old}/"}).update(**{column: moved})
-    write_private(marker, f"{home.path}\n")
+    if home.restored_file.exists():
+        restoring.take_up(home, old or home.path)
+        home.restored_file.unlink()
+    if old != home.path:
+        write_private(marker, f"{home.path}\n")

@@ -1,6 +1,7 @@
 """Reads settings from the environment. A bad value is refused by name."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from typing import TypeVar
@@ -44,6 +45,12 @@ def log_level(text: str) -> str:
     return text.upper()
 
 
+def log_format(text: str) -> str:
+    if text.lower() not in ("plain", "json"):
+        raise ValueError(f"{text!r} is neither plain nor json.")
+    return text.lower()
+
+
 def words(name: str) -> list[str]:
     return os.environ.get(name, "").replace(",", " ").split()
 
@@ -52,6 +59,12 @@ def http_url(text: str) -> str:
     if not text.startswith(("http://", "https://")):
         raise ValueError("It must start with http:// or https://.")
     return text.rstrip("/")
+
+
+def origin(text: str) -> str:
+    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:[0-9]+)?", url := http_url(text.lower())):
+        raise ValueError("It is an address without a path, like https://jcs.example.org.")
+    return url
 
 
 def redis_url(text: str) -> str:

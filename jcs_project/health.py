@@ -1,12 +1,9 @@
-from datetime import timedelta
-
 from django.http import HttpRequest, JsonResponse
 
 from jcs_common import database
-from jcs_common.nudges import BROKER_DOWN, broker
+from jcs_common.broker import BROKER_DOWN, broker
 from jobs.models import Installation
-
-JOB_LOOP_MAX_AGE = timedelta(seconds=15)
+from monitoring.standing import JOB_LOOP_MAX_AGE
 
 
 def healthz(request: HttpRequest) -> JsonResponse:
@@ -19,7 +16,7 @@ def readyz(request: HttpRequest) -> JsonResponse:
     ticked_at = None
     try:
         ticked_at = Installation.objects.values_list("job_loop_at", flat=True).first()
-        if ticked_at is None or database.now() - ticked_at > JOB_LOOP_MAX_AGE:
+        if ticked_at is None or (database.now() - ticked_at).total_seconds() > JOB_LOOP_MAX_AGE:
             checks["job_loop"] = "has not run lately"
     except database.DATABASE_DOWN:
         checks |= {"database": "unreachable", "job_loop": "unknown"}

@@ -6,33 +6,34 @@ from typing import Any
 
 from celery.beat import SchedulingError
 from django.db import close_old_connections, connection
-from django_celery_beat.models import IntervalSchedule, PeriodicTask
+from django_celery_beat.models import PeriodicTask
 from django_celery_beat.schedulers import DatabaseScheduler
 
 from inference.nudges import RECONCILE
 from jcs_common.database import DATABASE_DOWN
+from jcs_common.intervals import interval_of
 from jobs import nudges
+from monitoring import heartbeats
 
 logger = logging.getLogger(__name__)
 
 _DEFAULTS = [
-    ("Job loop", nudges.JOB_LOOP, 1),
-    ("Service loop", RECONCILE, 1),
-    ("Cluster sync", nudges.SYNC_CLUSTERS, 30),
-    ("Tidy", nudges.TIDY, 3600),
+    ("Job loop", nudges.JOB_LOOP, 1, "Nudges whatever is due. Jobs stall without it, and /readyz fails after 15 s."),
+    ("Service loop", RECONCILE, 1, "Checks, scales and replaces the instances of services."),
+    ("Cluster sync", nudges.SYNC_CLUSTERS, 30, "Refreshes each cluster's health and nodes, and looks for orphans."),
+    ("Tidy", nudges.TIDY, 3600, "Removes old logs, events and copies, and content that nothing refers to."),
 ]
 
 
 def add_missing_entries() -> None:
-    for name, step, seconds in _DEFAULTS:
+    for name, step, seconds, description in _DEFAULTS:
         if not PeriodicTask.objects.filter(task=step.name).exists():
-            every = {"every": seconds, "period": IntervalSchedule.SECONDS}
-            interval = IntervalSchedule.objects.filter(**every).first() or IntervalSchedule.objects.create(**every)
             # A tick that waited is worth nothing once later ones are behind it.
             PeriodicTask.objects.create(
                 name=name,
                 task=step.name,
-                interval=interval,
+                description=description,
+                interval=interval_of(seconds),
                 queue=step.lane.queue(),
                 expire_seconds=max(seconds, 10),
             )
@@ -44,6 +45,7 @@ class Scheduler(DatabaseScheduler):  # type: ignore[misc]
     _quiet_until = 0.0
 
     def tick(self, *args: Any, **kwargs: Any) -> Any:
+        heartbeats.send(heartbeats.BEAT)
         try:
             return super().tick(*args, **kwargs)
         except DATABASE_DOWN as error:

@@ -8,7 +8,9 @@ from typing import Any
 import django_stubs_ext
 import environ
 from django.core.exceptions import ImproperlyConfigured
+from django.http.request import split_domain_port
 
+from console import theme
 from jcs_common.home import Home
 from jcs_common.quantities import parse_duration
 from jcs_project import environment
@@ -22,6 +24,7 @@ _home = Home.locate()
 JCS_VERSION = version("jcs-scheduler")
 JCS_HOME = _home.path
 JCS_MACHINE = os.environ.get("JCS_MACHINE") or _home.machine()
+JCS_LOCAL_DIRECT_INSTANCES = setting("JCS_LOCAL_DIRECT_INSTANCES", flag, False)
 JCS_WAKE_FIFO = str(_home.run_dir / "wake")
 JCS_LIMITS = environment.limits()
 JCS_LEASE_SECONDS = max(setting("JCS_LEASE", parse_duration, 6), 1)
@@ -45,14 +48,29 @@ SECRET_KEY = os.environ.get("JCS_SECRET_KEY") or _home.secret_key()
 JCS_ENCRYPTION_KEYS = words("JCS_ENCRYPTION_KEY")
 JCS_ENCRYPTION_KEY_FILE = None if JCS_ENCRYPTION_KEYS else _home.encryption_key_file()
 DEBUG = setting("JCS_DEBUG", flag, False)
+JCS_METRICS_TOKEN = os.environ.get("JCS_METRICS_TOKEN", "").strip()
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *words("JCS_ALLOWED_HOSTS")]
 CSRF_TRUSTED_ORIGINS = words("JCS_TRUSTED_ORIGINS")
+JCS_PUBLIC_URL = setting("JCS_PUBLIC_URL", environment.origin, "")
+if JCS_PUBLIC_URL:
+    ALLOWED_HOSTS.append(split_domain_port(JCS_PUBLIC_URL.partition("://")[2])[0])
+    CSRF_TRUSTED_ORIGINS.append(JCS_PUBLIC_URL)
+if JCS_PUBLIC_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = JCS_PUBLIC_URL.removeprefix("https://")
+    # Programs beside JCS call these directly, and a redirect cannot take back a token that was sent in the clear.
+    SECURE_REDIRECT_EXEMPT = ["^(api/|pcm/|healthz$|readyz$|metrics$)"]
+    SECURE_HSTS_SECONDS = 365 * 86400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+JCS_PROXIES = setting("JCS_PROXIES", count, 1 if JCS_PUBLIC_URL.startswith("https://") else 0)
 SESSION_COOKIE_NAME = "jcs_session"
 CSRF_COOKIE_NAME = "jcs_csrf"
 
 INSTALLED_APPS = [
+    "console",  # First, so that its templates replace the theme's.
     "unfold",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",  # The routes load the pages, so that workers need not.
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -75,6 +93,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "jcs_common.web.middleware.ClientAddressMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "portal.envelope.EnvelopeMiddleware",
     "jcs_common.web.middleware.RefusalMiddleware",
@@ -107,13 +126,15 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 LOGIN_REDIRECT_URL = "admin:index"
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 2100  # An action in the admin names each of its rows.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 3 * JCS_LIMITS.document_size + (1 << 20)  # A form may spend three bytes on one.
 TIME_ZONE = "UTC"
 USE_I18N = False
 
 # Served straight from the installed packages, so there is no collectstatic to forget.
 STATIC_URL = "static/"
 WHITENOISE_USE_FINDERS = True
-UNFOLD = {"SITE_TITLE": "JCS", "SITE_HEADER": "JCS", "SITE_URL": "/api/v1/docs/"}
+UNFOLD = theme.UNFOLD
 
 
 def _database() -> dict[str, Any]:
@@ -175,7 +196,10 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "jcs_common.json_logs.JsonFormatter"},
+    },
     "filters": {
         # A 503 is an answer, not a bug, and its cause is logged where it is found.
         "not_503": {
@@ -183,11 +207,17 @@ LOGGING = {
             "callback": lambda record: getattr(record, "status_code", None) != 503,
         }
     },
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "formatter": setting("JCS_LOG_FORMAT", environment.log_format, "plain"),
+        }
+    },
     "root": {"handlers": ["stderr"], "level": setting("JCS_LOG_LEVEL", environment.log_level, "INFO")},
     "loggers": {
         "botocore": {"level": "WARNING"},  # Below that, it logs signatures.
         "celery": {"level": "WARNING"},
+        "flower": {"level": "ERROR"},  # It warns of workers that are still starting.
         "kombu": {"level": "ERROR"},
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR", "filters": ["not_503"]},

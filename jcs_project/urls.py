@@ -1,4 +1,3 @@
-from django.contrib import admin
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
@@ -17,6 +16,7 @@ from inference.api.views import InstanceViewSet, ServiceViewSet
 from jcs_project import api, health
 from jobs.api.usage import UsageView
 from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
+from monitoring.views import metrics
 from storage.api.packages import PackageViewSet, StoreViewSet, VersionViewSet
 from storage.api.uploads import UploadViewSet
 
@@ -52,6 +52,7 @@ v1 = [
         SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation),
         name="schema",
     ),
+    path("schema/task.json", api.task_schema),
     path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
 ]
 
@@ -59,7 +60,8 @@ urlpatterns = [
     path("api/v1/", include(v1)),
     re_path("^api/", api.no_such_route),
     path("pcm/", include("portal.urls")),
-    path("admin/", admin.site.urls),
+    path("admin/", include("console.urls")),
+    path("metrics", metrics),
     path("healthz", health.healthz),
     path("readyz", health.readyz),
     path("", RedirectView.as_view(pattern_name="admin:index")),

@@ -22,12 +22,16 @@ Quota = Annotated[ResourcesSpec, AfterValidator(_untyped)]
 
 
 class QueueSpec(DefinitionSpec):
-    status: Annotated[QueueStatus, keyword(QueueStatus)] = QueueStatus.OPEN
-    clusters: Several[Reference] | None = Field(None, description="Default: all.")
-    projects: Several[Reference] | None = Field(None, description="Default: all.")
+    status: Annotated[QueueStatus, keyword(QueueStatus)] = Field(
+        QueueStatus.OPEN, description="A paused one accepts tasks but starts nothing; a closed one refuses new tasks."
+    )
+    clusters: Several[Reference] | None = Field(None, description="Those that its jobs may go to. Default: all.")
+    projects: Several[Reference] | None = Field(None, description="Those that may submit to it. Default: all.")
     quota: Quota = Field(ResourcesSpec(), description="In use at once, summed over clusters.")
     user_quota: Quota = Field(ResourcesSpec(), description="The same, for each user.")
-    weight: float = Field(1, gt=0, le=1e6, allow_inf_nan=False, description="For fair share.")
+    weight: float = Field(
+        1, gt=0, le=1e6, allow_inf_nan=False, description="Its share of contested clusters, relative to other queues."
+    )
 
 
 class QueueDefinition(Definition[Queue, QueueSpec]):

@@ -1,13 +1,15 @@
 """Hides secrets in a log. Each byte becomes '*', so that offsets stay what they were. Pure."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from clusters.drivers.base import LogChunk
 
 SHORTEST = 4  # Anything shorter would blot out the log, and could be read from the gaps.
 _SHORTEST_LINE, _MOST_LINES = 8, 100
+_ESCAPED_BY_BASH = (r'["$`\\]', r"""[] !"$&'()*,;<>?[\\^`{|}]|^[#~]""")  # By `export -p`, and by `printf %q`.
 Read = Callable[[int, int], LogChunk]  # Takes an offset and a limit.
 
 
@@ -26,9 +28,13 @@ class Mask:
         data = chunk.data
         is_whole = has_ended and start + len(data) >= chunk.size
         end = len(data) if is_whole else min(_unfinished_at(data, form) for form in self._forms)
-        for form in self._forms:
-            data = data.replace(form, b"*" * len(form))
-        return LogChunk(data[offset - start : end][:limit], chunk.size)
+        masked = bytearray(data)
+        for form in self._forms:  # Each is looked for in the original, since secrets may overlap.
+            at = data.find(form)
+            while at >= 0:
+                masked[at : at + len(form)] = b"*" * len(form)
+                at = data.find(form, at + 1)
+        return LogChunk(bytes(masked[offset - start : end][:limit]), chunk.size)
 
 
 def _forms(value: str) -> Iterator[str]:
@@ -36,9 +42,10 @@ def _forms(value: str) -> Iterator[str]:
     value = value.strip()
     if len(value.encode()) < SHORTEST:
         return
-    yield from (value, quote(value, safe=""), quote(value))
+    yield from (value, quote(value, safe=""), quote(value), quote_plus(value))
     yield from (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
-    yield from (value.replace("'", "'\\''"), repr(value)[1:-1])
+    yield from (value.replace("'", "'\\''"), value.replace("'", "'\"'\"'"), repr(value)[1:-1])
+    yield from (re.sub(special, r"\\\g<0>", value) for special in _ESCAPED_BY_BASH)
     lines = sorted({line.strip() for line in value.splitlines()}, key=lambda line: (-len(line), line))
     yield from (line for line in lines[:_MOST_LINES] if len(line) >= _SHORTEST_LINE)
 

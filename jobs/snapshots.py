@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from math import inf
 from typing import Any
 
-from django.db.models import DurationField, ExpressionWrapper, F, Q, QuerySet
+from django.db.models import Count, DurationField, ExpressionWrapper, F, Q, QuerySet
 from django.db.models.functions import Now
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,7 +17,7 @@ from clusters.drivers.base import Share
 from clusters.models import Cluster, ClusterStatus, Health, Image
 from jcs_common import database
 from jobs.lines import as_waiting
-from jobs.models import Attempt, Installation, Job, Queue
+from jobs.models import Attempt, Installation, Job
 from jobs.placement.snapshot import ClusterView, Grant, Memory, Owner, Progress, Snapshot, Stalled
 from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER, JobState, Phase, Reason
 from storage import cache
@@ -121,9 +122,10 @@ def _grants(now: datetime, stalled: Collection[int]) -> tuple[list[Grant], dict[
     return grants, of_job
 
 
-def add_attempts(cluster_id: int, found: occupancy.Occupancy) -> None:
-    attempts = Attempt.objects.filter(cluster=cluster_id, phase__in=NEEDS_CLUSTER)
-    for phase, cpu, memory, shares in attempts.values_list("phase", "cpu", "memory", "shares"):
+def add_attempts(by_cluster: Mapping[int, occupancy.Occupancy]) -> None:
+    attempts = Attempt.objects.filter(cluster__in=by_cluster, phase__in=NEEDS_CLUSTER)
+    for cluster, phase, cpu, memory, shares in attempts.values_list("cluster", "phase", "cpu", "memory", "shares"):
+        found = by_cluster[cluster]
         found.unfinished += 1
         found.submitted += phase != Phase.STAGING
         amounts = _amounts(cpu, memory, shares)
@@ -133,9 +135,21 @@ def add_attempts(cluster_id: int, found: occupancy.Occupancy) -> None:
             found.running.update(amounts)
 
 
-def used_by(queue: Queue) -> Counter[str]:
-    held = Attempt.objects.filter(job__queue=queue, is_current=True, phase__in=HOLDS_CAPACITY)
-    return sum((_amounts(*row) for row in held.values_list("cpu", "memory", "shares")), Counter[str]())
+@dataclass
+class QueueLoad:
+    used: Counter[str] = field(default_factory=Counter)  # By current attempts, as a quota counts it.
+    queued: int = 0
+
+
+def queue_loads(queue_ids: Collection[int]) -> dict[int, QueueLoad]:
+    loads = {queue_id: QueueLoad() for queue_id in queue_ids}
+    held = Attempt.objects.filter(job__queue__in=loads, is_current=True, phase__in=HOLDS_CAPACITY)
+    for queue, cpu, memory, shares in held.values_list("job__queue", "cpu", "memory", "shares"):
+        loads[queue].used += _amounts(cpu, memory, shares)
+    waiting = Job.objects.filter(state=JobState.QUEUED, queue__in=loads)
+    for queue, count in waiting.values_list("queue").annotate(Count("pk")):
+        loads[queue].queued = count
+    return loads
 
 
 def _amounts(cpu: int, memory: int, shares: Iterable[Mapping[str, Any]]) -> Counter[str]:

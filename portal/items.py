@@ -62,7 +62,10 @@ def read_items(data: Distributes, clusters: Sequence[Cluster]) -> list[Item]:
     for kind in DataType:
         for index, each in enumerate(getattr(data, kind)):
             item = items.setdefault((kind, str(each.package_id)), Item(str(kind), each.package_id, each.name))
-            item.note_places(each.clusters, clusters, f"dataDistributes.{kind}.{index}")
+            earlier, attr = dict(item.places), f"dataDistributes.{kind}.{index}"
+            item.note_places(each.clusters, clusters, attr)
+            if not earlier.items() <= item.places.items():
+                raise Invalid(f"An earlier {kind} has this id too, but another place.", attr=f"{attr}.packageID")
     return list(items.values())
 
 

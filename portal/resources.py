@@ -1,7 +1,7 @@
 """queryResources: what each cluster has, and how much of it a job could have now."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from clusters.models import ClusterStatus
@@ -16,7 +16,8 @@ _UNITS = {"cpu": ("core", 1000), "memory": ("GiB", _GIB), "storage": ("GiB", _GI
 Amounts = Counter[tuple[str, str]]  # By type and name.
 
 
-def query_resources(body: QueryResources) -> list[dict[str, Any]]:
+def query_resources(body: QueryResources, projects: Collection[str]) -> list[dict[str, Any]]:
+    """Nothing is available on a cluster that is open to none of `projects`."""
     known = Clusters()
     asked = [known.find(each, f"clusterIDs.{index}") for index, each in enumerate(body.cluster_ids)]
     room = Room(snapshots.current_snapshot(known.by_id.values()))
@@ -27,15 +28,15 @@ def query_resources(body: QueryResources) -> list[dict[str, Any]]:
             "clusterName": cluster.name,
             "clusterType": cluster.driver,
             "region": cluster.region,
-            "resources": list(_resources(views[cluster.name], room)),
+            "resources": list(_resources(views[cluster.name], room, any(map(cluster.is_open_to, projects)))),
         }
         for cluster in dict.fromkeys(asked or sorted(known.by_id.values(), key=lambda each: each.pk))
     ]
 
 
-def _resources(cluster: ClusterView, room: Room) -> Iterator[dict[str, Any]]:
+def _resources(cluster: ClusterView, room: Room, is_open: bool) -> Iterator[dict[str, Any]]:
     total, free = _amounts(cluster, room)
-    takes_jobs = cluster.status == ClusterStatus.ONLINE and not cluster.unreachable
+    takes_jobs = is_open and cluster.status == ClusterStatus.ONLINE and not cluster.unreachable
     for kind, name in total:
         unit, size = _UNITS.get(kind, ("card", 1))
         amounts = {"total": total[kind, name], "available": max(free[kind, name], 0) if takes_jobs else 0}

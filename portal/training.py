@@ -14,6 +14,7 @@ from jcs_common.names import as_name, normalise
 from jobs.models import Task
 from jobs.services import binding, submit
 from jobs.services.rows import CheckedTask
+from jobs.states import TaskState
 from jobs.transitions import holds
 from portal.envelope import Answer
 from portal.ids import id_of
@@ -36,8 +37,8 @@ def create_task(order: Order, caller: Caller) -> Answer:
         lacking = {name: [item for item in order.items if _lacks(name, item, checked)] for name in order.clusters}
         knows_sizes = all(item.package and not item.places for item in order.items)
         missing = None if knows_sizes else {name: len(items) for name, items in lacking.items()}
-        cluster = order.clusters[binding.choose(checked, caller, missing)]
         with transaction.atomic():
+            cluster = order.clusters[binding.choose(checked, caller, missing)]
             task = binding.hold(caller, named | order.document({cluster.name: order.items}))
             Handover.objects.create(task=task, cluster=cluster.name, items=[asdict(each) for each in order.items])
     where = {"storageType": cluster.storage_type, "clusterIDs": [id_of(cluster)]}
@@ -68,10 +69,11 @@ def run_task(body: RunTask, caller: Caller) -> Answer:
         failures = [
             each.msg or "No cause was given." for kind in body.scheduled for each in kind.results if not each.status
         ]
-        if failures:
-            holds.fail(task, caller.user.username, handover.cluster, " ".join(dict.fromkeys(failures)))
+        # The answer to an earlier call may have been lost.
+        if task.state == TaskState.FAILED if failures else task.hold_until is None:
             return state_of(task)
-        if task.hold_until is None:  # The answer to an earlier call may have been lost.
+        if failures:
+            holds.fail(task, caller.user.username, " ".join(dict.fromkeys(failures)))
             return state_of(task)
         holds.require_held(task.jobs.get())
         if not (cluster := Cluster.objects.filter(name=handover.cluster).first()):

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from accounts.authentication import PROJECT_PARAMETER, caller_of
+from accounts.authentication import LIST_PROJECT_PARAMETER, PROJECT_PARAMETER, caller_of, projects_listed
 from jcs_common import documents
 from jcs_common.web.bodies import JsonBody, check_query, read_body
 from jobs.services import cancelling
@@ -36,11 +36,13 @@ class PortalView(APIView):
 class QueryResourcesView(PortalView):
     @extend_schema(
         request=spec.QueryResources,
+        parameters=[LIST_PROJECT_PARAMETER],
         responses=answers.enveloped("ResourcesAnswer", answers.ClusterResourcesSerializer(many=True)),
     )
     def post(self, request: Request) -> Response:
         """What each cluster has, and how much of it is free."""
-        return Response(Answer(resources.query_resources(_read(request, spec.QueryResources))).body())
+        body, projects = _read(request, spec.QueryResources), [each.name for each in projects_listed(request)]
+        return Response(Answer(resources.query_resources(body, projects)).body())
 
 
 class CreateTaskView(PortalView):

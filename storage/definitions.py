@@ -19,7 +19,9 @@ ACCESS_FIELDS = ("endpoint", "region", "access_key", "secret_key")
 class StoreSpec(DefinitionSpec):
     url: str = Field(description="s3://bucket/prefix, or a folder that every machine of JCS sees.")
     endpoint: str | None = Field(None, description="Like https://s3.example.org. Default: Amazon's.")
-    region: str | None = Field(None, pattern="^[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$")
+    region: str | None = Field(
+        None, pattern="^[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$", description="Like eu-west-1."
+    )
     access_key: str | None = Field(None, description="Default: the credentials of each machine of JCS.")
     secret_key: str | None = Field(None, description="Stored encrypted, and never shown.")
     read_only: bool = Field(False, description="For a bucket that packages are only registered from.")
@@ -90,7 +92,7 @@ class StoreDefinition(Definition[Store, StoreSpec]):
             "url": row.url,
             **{name: row.access.get(name) for name in ACCESS_FIELDS},
             "read_only": row.read_only,
-            "default_for": sorted(row.defaults.values_list("project__name", flat=True)),
+            "default_for": sorted(each.project.name for each in row.defaults.all()),
         }
 
     def check_unused(self, row: Store) -> None:

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
+from jcs_common.database import is_backing_up
 from jcs_common.definitions import lock_definitions
 from jcs_common.packing import Background
 from storage import cache, pins
@@ -59,6 +60,8 @@ def _condemn_blobs() -> bool:
     if not (ids := list(unused.values_list("pk", flat=True)[:_BATCH])):
         return False
     with transaction.atomic():
+        if is_backing_up():  # Its dump may still refer to these.
+            return False
         lock_content()
         unused.filter(pk__in=ids).update(is_garbage=True)
     return True

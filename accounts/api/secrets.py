@@ -54,12 +54,11 @@ class SecretViewSet(
     def _set(self, in_route: dict[str, str]) -> Response:
         check_query(self.request, "project")
         caller, data = caller_of(self.request), read_document(self.request).data
-        named = self.request.query_params.get("project")
+        named = None
         if isinstance(data, dict):
             data = in_route | data
-            named = data.pop("project", None) or named
-        project = caller.project(named and str(named))
-        caller.require_member(project)
+            named = data.pop("project", None)
+        project = caller.project_to_change(named and str(named), self.request.query_params.get("project"), "secret")
         spec = SecretSpec.parse(data, settings.JCS_LIMITS)
         if spec.name != in_route.get("name", spec.name):
             raise Invalid("A name cannot be changed.", attr="name")

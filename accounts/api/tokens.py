@@ -88,6 +88,6 @@ def _expiry(spec: TokenSpec, latest: datetime | None) -> datetime | None:
         raise Invalid("This is in the past.", attr=attr)
     if asked and latest and asked > latest:
         raise Invalid(
-            f"It cannot outlive the token that makes it, which expires {latest:%Y-%m-%d %H:%M} UTC.", attr=attr
+            f"It cannot expire after the token that makes it, which expires {latest:%Y-%m-%d %H:%M} UTC.", attr=attr
         )
     return asked or latest

@@ -48,9 +48,11 @@ File = Annotated[str, AfterValidator(_file)]
 
 
 class Login(Schema):
-    host: HostText | None = None
-    port: int | None = Field(None, ge=1, le=65535)
-    user: Annotated[str, Field(pattern=f"^{_USER}$")] | None = None
+    host: HostText | None = Field(None, description="The login node, or the host itself.")
+    port: int | None = Field(None, ge=1, le=65535, description="Default: what ssh would use.")
+    user: Annotated[str, Field(pattern=f"^{_USER}$")] | None = Field(
+        None, description="All jobs there run as this user."
+    )
     key_file: File | None = Field(None, description="On the machines of JCS. Default: what ssh would use.")
     key: str | None = Field(None, description="A private key without a passphrase. Stored encrypted.")
     known_hosts_file: File | None = Field(None, description="Default: ~/.ssh/known_hosts.")

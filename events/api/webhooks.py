@@ -1,6 +1,8 @@
+from functools import cached_property
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Count
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, permissions, serializers, viewsets
 from rest_framework.decorators import action
@@ -34,7 +36,12 @@ class WebhookSerializer(DefinitionSerializer):
     failing_since = serializers.DateTimeField(allow_null=True)
 
     def get_pending(self, webhook: Webhook) -> int:
-        return webhook.deliveries.filter(due_at__isnull=False).count()
+        return self._pending.get(webhook.pk, 0)
+
+    @cached_property
+    def _pending(self) -> dict[int, int]:
+        unsent = Delivery.objects.filter(webhook__in=self.ids_shown(), due_at__isnull=False)
+        return dict(unsent.values_list("webhook").annotate(Count("pk")))
 
 
 class RedeliveredSerializer(serializers.Serializer[Any]):
@@ -65,7 +72,7 @@ class WebhookViewSet(DefinitionViewSet):
         kind, secret = self.get_kind(), new_secret()
         with transaction.atomic():
             lock_definitions()
-            webhook, _ = kind.apply(kind.parse(kind.describe(self.get_object()) | {"secret": secret}))
+            kind.set_secret(webhook := self.get_object(), secret)
         return Response(WebhookSerializer(webhook).data | {"secret": secret})
 
     @extend_schema(request=None, responses=RedeliveredSerializer)

@@ -10,7 +10,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("accounts", "0001_initial"),
+        ("accounts", "0002_trigrams"),
     ]
 
     operations = [
@@ -159,7 +159,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name_plural": "audit trail",
-                "indexes": [models.Index(fields=["shown_in", "id"], name="audit_by_project")],
+                "indexes": [
+                    models.Index(fields=["shown_in", "id"], name="audit_by_shown_in"),
+                    models.Index(fields=["user", "id"], name="audit_by_user"),
+                    models.Index(fields=["action", "id"], name="audit_by_action"),
+                    models.Index(fields=["name", "id"], name="audit_by_name"),
+                ],
             },
         ),
         migrations.AddIndex(
@@ -170,6 +175,10 @@ class Migration(migrations.Migration):
             model_name="event",
             index=models.Index(fields=["project", "id"], name="event_by_project"),
         ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(fields=["type", "id"], name="event_by_type"),
+        ),
         migrations.AddConstraint(
             model_name="webhook",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="webhook_name_in_project"),
@@ -177,6 +186,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="delivery",
             index=models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(
+                condition=models.Q(("state", "delivered"), _negated=True),
+                fields=["state", "id"],
+                name="unsent_delivery",
+            ),
         ),
         migrations.AddIndex(
             model_name="delivery",

@@ -3,6 +3,7 @@ from django.db import models
 from django.db.models.functions import Now
 
 from accounts.models import Project
+from jcs_common.indexes import newest_by
 
 
 class Channel(models.TextChoices):
@@ -29,7 +30,7 @@ class AuditEntry(models.Model):
 
     class Meta:
         verbose_name_plural = "audit trail"
-        indexes = [models.Index(fields=["shown_in", "id"], name="audit_by_project")]
+        indexes = [newest_by("audit", field) for field in ("shown_in", "user", "action", "name")]
 
     def __str__(self) -> str:
         return f"{self.action} {self.name}"

@@ -1,6 +1,7 @@
 from django.db import models
 
 from accounts.models import Project
+from jcs_common.indexes import newest_by
 
 
 class Event(models.Model):
@@ -14,10 +15,7 @@ class Event(models.Model):
     data = models.JSONField()
 
     class Meta:
-        indexes = [
-            models.Index(fields=["subject", "id"], name="event_by_subject"),
-            models.Index(fields=["project", "id"], name="event_by_project"),
-        ]
+        indexes = [newest_by("event", field) for field in ("subject", "project", "type")]
 
     def __str__(self) -> str:
         return f"{self.type} {self.subject}"

@@ -64,6 +64,7 @@ class Delivery(models.Model):
         ]
         indexes = [
             models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
+            models.Index(fields=["state", "id"], condition=~models.Q(state="delivered"), name="unsent_delivery"),
             models.Index(
                 fields=["webhook", "due_at", "id"],
                 condition=models.Q(due_at__isnull=False),

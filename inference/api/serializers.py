@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 from django.conf import settings
 from django.db.models import Prefetch, QuerySet
+from django.http import HttpRequest
 from django.http.request import split_domain_port
 from rest_framework import serializers
-from rest_framework.request import Request
 
 from inference.decisions.setbacks import Setback
 from inference.definitions import ServiceDefinition
@@ -21,9 +21,13 @@ from jobs.models.choices import choices
 from jobs.services.waits import Waits
 
 
-def gateway_url(request: Request) -> str:
+def gateway_url(request: HttpRequest) -> str:
     host = split_domain_port(request.get_host())[0]
     return settings.JCS_GATEWAY_URL or f"http://{host}:{settings.JCS_GATEWAY_PORT}"
+
+
+def service_url(request: HttpRequest, service: Service) -> str:
+    return f"{gateway_url(request)}/services/{quote(service.project.name)}/{quote(service.name)}/"
 
 
 def describe_wait(instance: Instance, waits: Waits) -> str:
@@ -77,12 +81,12 @@ class ServiceErrorSerializer(serializers.Serializer[Any]):
     retry_at = serializers.DateTimeField(allow_null=True)
 
 
-def errors_of(service: Service, present: list[Instance]) -> Iterator[dict[str, Any]]:
+def errors_of(service: Service, present: list[Instance], waits: Waits) -> Iterator[dict[str, Any]]:
     """The failures that still stand, and the clusters that a spread service cannot get onto."""
     found: dict[str, dict[str, Any]] = {}
     for instance in present:
         is_unplaced = instance.pin and instance.state == InstanceState.STARTING and not attempt_of(instance)
-        if is_unplaced and (message := Waits().of(instance.job)[1]):
+        if is_unplaced and (message := waits.of(instance.job)[1]):
             found[instance.pin] = {"message": message, "failures": 0, "is_current": True, "retry_at": None}
     for setback in sorted((Setback(**each) for each in service.setbacks), key=lambda each: each.at):
         facts = {
@@ -116,13 +120,17 @@ class ServiceSerializer(DefinitionSerializer):
         return services.select_related("project", "revision", "user").prefetch_related(present)
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        asked, path = ServiceDefinition().describe(instance), (instance.project.name, instance.name)
+        asked = ServiceDefinition().describe(instance)
         found = {
             "message": instance.message or None,
-            "url": "{}/services/{}/{}/".format(gateway_url(self.context["request"]), *map(quote, path)),
+            "url": service_url(self.context["request"], instance),
             "user": instance.user,
             "revision": instance.target.number,
             "running": instance.present,
-            "errors": list(errors_of(instance, instance.present)),
+            "errors": list(errors_of(instance, instance.present, self._waits)),
         }
         return {"id": instance.pk} | asked | super().to_representation(vars(instance) | asked | found)
+
+    @cached_property
+    def _waits(self) -> Waits:
+        return Waits()

@@ -1,6 +1,7 @@
 """Takes one request to an instance, and its answer back. A request that may have arrived is never sent again."""
 
 import asyncio
+import time
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -11,7 +12,10 @@ from inference.gateway.errors import Dropped
 from inference.gateway.messages import Body, answer_headers, request_headers
 from inference.gateway.pools import Pool
 from inference.links import BROKEN, Answer, Link, NeverSent
+from inference.metrics import count_request
+from jcs_common.errors import Refusal
 
+_CLIENT_LEFT = 499
 _READ_WHOLE = 1 << 16  # An answer up to this size goes back in one write.
 _KEPT_FOR_RETRY = 1 << 20
 
@@ -20,6 +24,21 @@ async def forward(
     request: web.BaseRequest, body: Body, pool: Pool, target: str, *, prefix: str = "", model: str | None = None
 ) -> web.StreamResponse:
     """If the client leaves, this is cancelled, which closes the connection to the instance."""
+    began, status = time.monotonic(), _CLIENT_LEFT
+    try:
+        response = await _forward(request, body, pool, target, prefix, model)
+        status = response.status
+        return response
+    except Exception as error:
+        status = error.status if isinstance(error, Refusal) else 500
+        raise
+    finally:
+        count_request(pool.listing.project, pool.listing.name, status, time.monotonic() - began)
+
+
+async def _forward(
+    request: web.BaseRequest, body: Body, pool: Pool, target: str, prefix: str, model: str | None
+) -> web.StreamResponse:
     if 0 < (request.content_length or 0) <= _KEPT_FOR_RETRY:
         await body.read()
     headers = request_headers(request, prefix)

@@ -12,7 +12,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("accounts", "0001_initial"),
+        ("accounts", "0002_trigrams"),
         ("jobs", "0001_initial"),
         ("storage", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),

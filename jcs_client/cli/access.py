@@ -52,7 +52,7 @@ def logout() -> None:
 
 @tokens.command()
 def create(
-    name: str,
+    name: Annotated[str, typer.Argument(help="What it is for.")],
     expires_in: Annotated[str | None, typer.Option(help="Like 90d. Default: with the token that you use.")] = None,
     user: Annotated[str | None, typer.Option(help="Whose it is; for operators. Default: yours.")] = None,
     portal: Annotated[bool, typer.Option("--portal", help="Let it act for other users; for operators.")] = False,
@@ -85,7 +85,7 @@ def list_tokens(as_json: Json = False) -> None:
 
 
 @tokens.command()
-def revoke(token_id: Annotated[int, typer.Argument(metavar="ID")]) -> None:
+def revoke(token_id: Annotated[int, typer.Argument(metavar="ID", help="From `jcs token list`.")]) -> None:
     """Revoke a token at once."""
     connect().revoke_token(token_id)
     print(f"Token {token_id} revoked")

@@ -1,25 +1,48 @@
 """Options and output that every command shares. Results go to standard output, and progress to standard error."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from jcs_client import BadInput, Client
+from jcs_client.cli.completion import names_in
 
 Json = Annotated[bool, typer.Option("--json", help="Print the API's object, and nothing else.")]
-Project = Annotated[str | None, typer.Option("--project", "-p", help="Default: the token's.")]
+Project = Annotated[
+    str | None, typer.Option("--project", "-p", help="Default: the token's.", autocompletion=names_in("projects"))
+]
+AnyProject = Annotated[
+    str | None,
+    typer.Option("--project", "-p", help="Default: all that you may see.", autocompletion=names_in("projects")),
+]
+OnlyUser = Annotated[str | None, typer.Option(help="Only this user's.")]
+OnlyQueue = Annotated[str | None, typer.Option(help="Only this queue's.", autocompletion=names_in("queues"))]
 
+STATE_COLOURS = {
+    **dict.fromkeys(["succeeded", "healthy", "ready", "delivered"], "green"),
+    **dict.fromkeys(["failed", "unreachable", "unhealthy"], "red"),
+    **dict.fromkeys(["held", "queued", "pending", "draining", "paused", "degraded", "stopping"], "yellow"),
+    **dict.fromkeys(["staging", "submitting", "running", "returning", "starting", "scaling", "updating"], "cyan"),
+}
+_STATE_COLUMNS = ("state", "status", "health")
 _CLOCKS_DIFFER_BY = 5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def group(about: str) -> typer.Typer:
-    return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    return typer.Typer(
+        help=about,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
 
 
 def connect(project: str | None = None) -> Client:
@@ -59,10 +82,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
     cells = [[heading.upper() for heading in headings], *([plain(value) for value in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    is_coloured = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
     for row in cells:
-        print(
-            "  ".join(text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)).rstrip()
-        )
+        line = ""
+        for heading, text, width in zip(headings, row, widths, strict=True):
+            colour = STATE_COLOURS.get(text) if heading in _STATE_COLUMNS else None
+            line += typer.style(text, colour, bold=row is cells[0] or None) if is_coloured else text
+            line += " " * (width - cell_len(text) + 2)
+        print(line.rstrip())
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def age(timestamp: str | None) -> str | None:

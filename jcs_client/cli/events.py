@@ -5,13 +5,27 @@ from typing import Annotated
 
 import typer
 
-from jcs_client.cli.common import Json, Project, age, connect, group, note, plain, print_json, print_list, print_table
+from jcs_client.cli.common import (
+    AnyProject,
+    Json,
+    OnlyUser,
+    Project,
+    age,
+    connect,
+    group,
+    note,
+    plain,
+    print_json,
+    print_list,
+    print_table,
+)
+from jcs_client.cli.completion import names_in
 
 app = group("")
 webhooks = group("Watch and repair a project's webhooks. `jcs apply` defines them.")
 
 Limit = Annotated[int, typer.Option(min=1, help="How many of the newest.")]
-AnyProject = Annotated[str | None, typer.Option("--project", "-p", help="Default: all that you may see.")]
+Webhook = Annotated[str, typer.Argument(help="The webhook.", autocompletion=names_in("webhooks"))]
 
 
 @app.command()
@@ -34,7 +48,7 @@ def events(
 
 @app.command()
 def audit(
-    user: str | None = None,
+    user: OnlyUser = None,
     action: Annotated[str | None, typer.Option(help="Like queue.update.")] = None,
     name: Annotated[str | None, typer.Option(help="Of what was changed.")] = None,
     limit: Limit = 50,
@@ -65,7 +79,7 @@ def list_webhooks(project: Project = None, as_json: Json = False) -> None:
 
 @webhooks.command()
 def deliveries(
-    name: str,
+    name: Webhook,
     state: Annotated[str | None, typer.Option(help="pending, delivered or failed.")] = None,
     limit: Limit = 50,
     project: Project = None,
@@ -83,7 +97,7 @@ def deliveries(
 
 @webhooks.command()
 def redeliver(
-    name: str,
+    name: Webhook,
     delivery: Annotated[int | None, typer.Argument(help="Its id. Default: all that have not succeeded.")] = None,
     project: Project = None,
     as_json: Json = False,
@@ -94,7 +108,7 @@ def redeliver(
 
 
 @webhooks.command()
-def rotate(name: str, project: Project = None, as_json: Json = False) -> None:
+def rotate(name: Webhook, project: Project = None, as_json: Json = False) -> None:
     """Make a new secret, and print it this once. For a day, the old one signs beside it."""
     webhook = connect(project).rotate_webhook(name)
     if as_json:
@@ -104,7 +118,7 @@ def rotate(name: str, project: Project = None, as_json: Json = False) -> None:
 
 
 @webhooks.command()
-def delete(name: str, project: Project = None) -> None:
+def delete(name: Webhook, project: Project = None) -> None:
     """Delete a webhook, with its delivery log."""
     connect(project).delete_webhook(name)
     print(f"Webhook {plain(name)} deleted")

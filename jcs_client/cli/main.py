@@ -6,12 +6,24 @@ from typing import Annotated
 import typer
 
 from jcs_client import ApiError, BadInput, JcsError
-from jcs_client.cli import access, events, operating, packages, secrets, services, submitting, tasks, teams
+from jcs_client.cli import access, events, operating, packages, secrets, server, services, submitting, tasks, teams
 from jcs_client.cli.common import group, note
 from jcs_common.errors import Refusal
 
-app = group("JCS: one queue over all your clusters.")
-for commands in (submitting.app, tasks.app, operating.app, teams.app, events.app, access.app):
+_ABOUT = """JCS: one queue over all your clusters.
+
+\b
+  jcs up                                  start it on this machine
+  jcs run --wait --gpu 1 -- nvidia-smi    run one command
+  jcs submit task.yaml --wait             run a task file
+  jcs why TASK                            see why a job waits
+
+The server is JCS_URL with JCS_TOKEN, else the one of `jcs login`, else the one that runs on this machine's home.
+Exit codes: 0 done, 1 the task or the request failed, 2 bad usage or a bad file.
+"""
+
+app = group(_ABOUT)
+for commands in (submitting.app, tasks.app, operating.app, teams.app, events.app, access.app, server.app):
     app.add_typer(commands)
 app.add_typer(packages.app, name="package")
 app.add_typer(services.app, name="service")
@@ -40,7 +52,6 @@ def _options(
 
 
 def main() -> None:
-    """Exit codes: 0 done, 1 the task or request failed, 2 bad usage or a bad file."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -1,16 +1,14 @@
-"""Commands for operators: the server, definitions, clusters and queues."""
+"""Commands for operators: definitions, clusters and queues."""
 
 import json
 from collections import Counter
-from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jcs_client import BadInput
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_list, print_table
+from jcs_client.cli.completion import among, names_in
 from jcs_client.cli.progress import showing
 from jcs_client.cli.services import has_settled_well, settle
 from jcs_common.quantities import describe_size
@@ -19,20 +17,9 @@ app = group("")
 clusters = group("List, check, drain and delete clusters. `jcs apply` defines them.")
 flavours = group("List flavours. `jcs apply` defines them.")
 images = group("List images. `jcs apply` defines them.")
-queues = group("List queues. `jcs apply` defines them.")
+queues = group("List, pause and close queues. `jcs apply` defines them.")
 
-
-@app.command()
-def up(
-    home: Annotated[Path | None, typer.Option(help="Default: $JCS_HOME, else the platform's data folder.")] = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65533)] = 8700,
-    flower: Annotated[bool, typer.Option("--flower", hidden=True)] = False,
-) -> None:
-    """Run the whole system in the foreground. Stopping it leaves jobs running."""
-    if flower:
-        raise BadInput("--flower is not supported by this version of JCS.")
-    entry_points(group="jcs.server")["up"].load()(home, host, port)
+ClusterName = Annotated[str, typer.Argument(help="The cluster.", autocompletion=names_in("clusters"))]
 
 
 @app.command()
@@ -71,7 +58,7 @@ def list_clusters(as_json: Json = False) -> None:
 
 
 @clusters.command()
-def show(name: str, as_json: Json = False) -> None:
+def show(name: ClusterName, as_json: Json = False) -> None:
     """Show a cluster's definition and nodes."""
     cluster = connect().cluster(name)
     if as_json:
@@ -92,7 +79,10 @@ def _devices(node: Object) -> str:
 
 
 @clusters.command()
-def check(name: Annotated[str | None, typer.Argument(help="Default: all.")] = None, as_json: Json = False) -> None:
+def check(
+    name: Annotated[str | None, typer.Argument(help="Default: all.", autocompletion=names_in("clusters"))] = None,
+    as_json: Json = False,
+) -> None:
     """Test access, workdir and scheduler now, and refresh the inventory. Exits 1 unless it is healthy."""
     client = connect()
     found = [client.check_cluster(each) for each in ([name] if name else [c["name"] for c in client.clusters()])]
@@ -109,8 +99,10 @@ def check(name: Annotated[str | None, typer.Argument(help="Default: all.")] = No
 
 @clusters.command("set-status")
 def set_status(
-    name: str,
-    status: Annotated[str, typer.Argument(help="online, draining or offline.")],
+    name: ClusterName,
+    status: Annotated[
+        str, typer.Argument(help="online, draining or offline.", autocompletion=among("online draining offline"))
+    ],
     as_json: Json = False,
 ) -> None:
     """A draining cluster starts nothing; an offline one is not contacted."""
@@ -119,7 +111,7 @@ def set_status(
 
 
 @clusters.command()
-def delete(name: str) -> None:
+def delete(name: ClusterName) -> None:
     """Delete a cluster that has no unfinished jobs. Its workdir is left as it is."""
     connect().delete_cluster(name)
     print(f"Cluster {plain(name)} deleted")
@@ -147,6 +139,17 @@ def list_queues(as_json: Json = False) -> None:
     ]
     headings = ["name", "status", "weight", "queued", "in use", "quota", "user quota", "clusters", "projects"]
     return print_table(headings, rows)
+
+
+@queues.command("set-status")
+def set_queue_status(
+    name: Annotated[str, typer.Argument(help="The queue.", autocompletion=names_in("queues"))],
+    status: Annotated[str, typer.Argument(help="open, paused or closed.", autocompletion=among("open paused closed"))],
+    as_json: Json = False,
+) -> None:
+    """A paused queue starts nothing; a closed one takes no new tasks."""
+    queue = connect().update_queue(name, status=status)
+    print_json(queue) if as_json else print(f"Queue {plain(queue['name'])} is {queue['status']}")
 
 
 @flavours.command("list")

@@ -16,15 +16,26 @@ from jcs_client.cli.common import (
     print_list,
     print_table,
 )
+from jcs_client.cli.completion import names_in
 from jcs_client.cli.progress import showing
 from jcs_common.names import normalise
 from jcs_common.quantities import describe_size
 
 app = group("Packages of code, data and weights, and their copies on clusters.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The package, which is made if it is new.")]
-Reference = Annotated[str, typer.Argument(metavar="NAME[:VERSION]", help="A bare name means the newest version.")]
-Cluster = Annotated[str, typer.Argument(metavar="CLUSTER")]
+Name = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME", help="The package, which is made if it is new.", autocompletion=names_in("packages")
+    ),
+]
+Reference = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME[:VERSION]", help="A bare name means the newest version.", autocompletion=names_in("packages")
+    ),
+]
+Cluster = Annotated[str, typer.Argument(metavar="CLUSTER", help="Whose cache.", autocompletion=names_in("clusters"))]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files in DIR that differ.")]
 
 
@@ -61,7 +72,7 @@ def pull(
 @app.command()
 def register(
     name: Name,
-    source: Annotated[str, typer.Argument(metavar="CLUSTER:/PATH|s3://BUCKET/PREFIX")],
+    source: Annotated[str, typer.Argument(metavar="CLUSTER:/PATH|s3://BUCKET/PREFIX", help="Where the data is.")],
     no_copy: Annotated[
         bool, typer.Option("--no-copy", help="Keep the data, and so its jobs, on that cluster.")
     ] = False,

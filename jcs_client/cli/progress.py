@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from jcs_client import Client, Progress
-from jcs_client.cli.common import note
+from jcs_client.cli.common import is_terminal, note
 from jcs_common.quantities import describe_size
 
 _QUIET_FOR = 0.5  # A short transfer shows nothing.
@@ -17,7 +17,7 @@ _BAR_EVERY, _LINE_EVERY = 0.1, 5
 class Display:
     def __init__(self) -> None:
         self.latest: dict[str, Progress] = {}  # By action.
-        self._is_terminal = sys.stderr.isatty()
+        self._is_terminal = is_terminal(sys.stderr)
         self._next_at = time.monotonic() + (_QUIET_FOR if self._is_terminal else _LINE_EVERY)
         self._bar: Any = None
 

@@ -5,13 +5,16 @@ import typer
 
 from jcs_client import BadInput
 from jcs_client.cli.common import Json, Project, age, connect, group, plain, print_json, print_list, print_table
+from jcs_client.cli.completion import names_in
 
 app = group("Set, list and delete a project's secrets. A value is never shown again.")
+
+Name = Annotated[str, typer.Argument(help="The variable that jobs get it in.", autocompletion=names_in("secrets"))]
 
 
 @app.command("set")
 def set_secret(
-    name: str,
+    name: Name,
     value: Annotated[str | None, typer.Argument(help="Default: asked for, or read from standard input.")] = None,
     project: Project = None,
     as_json: Json = False,
@@ -43,7 +46,7 @@ def list_secrets(project: Project = None, as_json: Json = False) -> None:
 
 
 @app.command()
-def delete(name: str, project: Project = None) -> None:
+def delete(name: Name, project: Project = None) -> None:
     """Delete a secret. Jobs that name it, and have yet to start, will fail."""
     connect(project).delete_secret(name)
     print(f"Secret {plain(name)} deleted")

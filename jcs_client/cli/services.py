@@ -6,13 +6,19 @@ import typer
 from jcs_client import BadInput, Client, JcsError
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, age, connect, group, note, plain, print_json, print_list, print_table
+from jcs_client.cli.completion import names_in
 from jcs_client.cli.submitting import write_log
 from jcs_client.cli.tasks import whole_log
 
 app = group("Models kept running behind the gateway. `jcs apply` defines them.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Target = Annotated[str, typer.Argument(metavar="NAME[/INSTANCE]", help="A service, or one of its instances by id.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The service.", autocompletion=names_in("services"))]
+Target = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME[/INSTANCE]", help="A service, or one of its instances by id.", autocompletion=names_in("services")
+    ),
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait until the service has settled.")]
 _FACTS = ("state", "message", "url", "model", "revision", "instances", "inputs", "command")
 
@@ -52,7 +58,7 @@ def scale(
     name: Name,
     count: Annotated[int | None, typer.Argument(metavar="[COUNT]", min=0, help="A fixed number of instances.")] = None,
     least: Annotated[int | None, typer.Option("--min", min=0, help="For autoscaling.")] = None,
-    most: Annotated[int | None, typer.Option("--max", min=0)] = None,
+    most: Annotated[int | None, typer.Option("--max", min=0, help="The most of a range.")] = None,
     wait: Wait = False,
     project: Project = None,
     as_json: Json = False,

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from jcs_client import BadInput, Client
+from jcs_client import BadInput
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table
+from jcs_client.cli.completion import names_in
 from jcs_client.cli.progress import showing
+from jcs_client.cli.watching import wait_and_exit
 from jcs_common.quantities import describe_size, parse_duration
 
 app = group("")
@@ -17,11 +19,15 @@ app = group("")
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Wait for the end; exit 1 unless it succeeded.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Store nothing, and say where each job would go.")]
 Hold = Annotated[bool, typer.Option("--hold", help="Start nothing until `jcs release`.")]
-TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's id or name.")]
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's id or name.", autocompletion=names_in("tasks"))]
+PRIORITIES = "very_low low normal high very_high"
 
 
-def _text(help_text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
+def _text(help_text: str, *names: str, metavar: str | None = None, of: str = "") -> Any:
+    """`of` is the collection whose names complete it."""
+    return typer.Option(
+        *names, help=help_text, metavar=metavar, show_default=False, autocompletion=names_in(of) if of else None
+    )
 
 
 @app.command()
@@ -52,12 +58,14 @@ def run(
     memory: Annotated[str | None, _text("Like 8Gi.")] = None,
     gpu: Annotated[str | None, _text("Like 2 or A100:2.")] = None,
     resource: Annotated[list[str] | None, _text("Any resource, like npu=2.", metavar="KEY=VALUE")] = None,
-    flavour: Annotated[str | None, _text("Named resources.")] = None,
+    flavour: Annotated[str | None, _text("Named resources.", of="flavours")] = None,
     nodes: Annotated[int | None, _text("How many nodes, each with those resources.")] = None,
-    image: Annotated[str | None, _text("A name in the image catalogue.")] = None,
-    secret: Annotated[list[str] | None, _text("A project secret, given as a variable.")] = None,
-    cluster: Annotated[list[str] | None, _text("A candidate; may be repeated.", "--cluster", "-c")] = None,
-    queue: Annotated[str | None, _text("Default: default.", "--queue", "-q")] = None,
+    image: Annotated[str | None, _text("A name in the image catalogue.", of="images")] = None,
+    secret: Annotated[list[str] | None, _text("A project secret, given as a variable.", of="secrets")] = None,
+    cluster: Annotated[
+        list[str] | None, _text("A candidate; may be repeated.", "--cluster", "-c", of="clusters")
+    ] = None,
+    queue: Annotated[str | None, _text("Default: default.", "--queue", "-q", of="queues")] = None,
     priority: Annotated[str | None, _text("very_low, low, normal, high or very_high.")] = None,
     env: Annotated[list[str] | None, _text("A variable.", "--env", "-e", metavar="KEY=VALUE")] = None,
     param: Annotated[list[str] | None, _text("Appended as --KEY=VALUE.", metavar="KEY=VALUE")] = None,
@@ -135,42 +143,10 @@ def wait_for(
     wait_and_exit(connect(project), task, as_json, seconds)
 
 
-def wait_and_exit(client: Client, task: Object | str, as_json: bool, timeout: float | None = None) -> None:
-    shown: dict[str, str] = {}
-    latest: Object = {}
-    for latest in client.watch(task, timeout):
-        lines = {job["name"]: describe_job(job, step=10) for job in latest["jobs"] if not job["params"]}
-        lines |= {sweep["name"]: f"{plain(sweep['name'])}: {describe_counts(sweep)}" for sweep in latest["sweeps"]}
-        for name, line in lines.items():
-            if shown.get(name) != line:
-                shown[name] = line
-                note(f"{plain(latest['name'])}/{line}")
-    if as_json:
-        print_json(latest)
-    elif len(shown) > 1:
-        note(f"{plain(latest['name'])} {latest['state']}")
-    raise typer.Exit(0 if latest["state"] == "succeeded" else 1)
-
-
-def describe_job(job: Object, step: int = 1) -> str:
-    where = f" on {job['cluster']}" if job["cluster"] and job["state"] not in ("queued", "waiting") else ""
-    output = f", output {job['output']}" if job["output"] else ""
-    about = job["message"] or describe_transfers(job, step)
-    return plain(f"{job['name']}: {job['state']}{where}{output}" + (f". {about}" if about else ""))
-
-
-def describe_transfers(job: Object, step: int = 1) -> str:
-    """In steps of so many percent."""
-    return " ".join(
-        f"{each['package']}: {100 * each['bytes_done'] // each['bytes_total'] // step * step}%"
-        f" of {describe_size(each['bytes_total'])}."
-        for each in job["transfers"]
-        if each["bytes_done"]
-    )
-
-
-def describe_counts(counted: Object) -> str:
-    return ", ".join(f"{count} {state}" for state, count in counted["counts"].items())
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a task file, for editors."""
+    print_json(connect().task_schema())
 
 
 def write_log(pieces: Iterable[str]) -> None:

@@ -9,7 +9,10 @@ from jcs_client import BadInput, Client
 from jcs_client.base import Object
 from jcs_client.cli import packages
 from jcs_client.cli.common import (
+    AnyProject,
     Json,
+    OnlyQueue,
+    OnlyUser,
     Project,
     age,
     connect,
@@ -20,16 +23,15 @@ from jcs_client.cli.common import (
     print_list,
     print_table,
 )
+from jcs_client.cli.completion import among, names_in
 from jcs_client.cli.progress import showing
 from jcs_client.cli.submitting import (
+    PRIORITIES,
     TaskName,
     Wait,
-    describe_counts,
-    describe_job,
-    describe_transfers,
-    wait_and_exit,
     write_log,
 )
+from jcs_client.cli.watching import describe_counts, describe_job, describe_transfers, wait_and_exit
 from jcs_common.names import normalise
 from jcs_common.quantities import describe_size
 
@@ -37,17 +39,29 @@ app = group("")
 _MOST_EXPLAINED = 10
 _WAITS = {"pending": 0, "queued": 1, "waiting": 2, "held": 3}
 
-JobName = Annotated[str, typer.Argument(metavar="TASK[/JOB]", help="A task's id or name, and one of its jobs.")]
+JobName = Annotated[
+    str,
+    typer.Argument(
+        metavar="TASK[/JOB]", help="A task's id or name, and one of its jobs.", autocompletion=names_in("tasks")
+    ),
+]
 
 
 @app.command("list")
 def list_tasks(
-    state: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
-    user: str | None = None,
-    queue: str | None = None,
-    label: Annotated[list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE")] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Only these; may be repeated.", autocompletion=among("held queued running succeeded failed cancelled")
+        ),
+    ] = None,
+    user: OnlyUser = None,
+    queue: OnlyQueue = None,
+    label: Annotated[
+        list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Only those with this label.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many; 0 lists all.")] = 50,
-    project: Annotated[str | None, typer.Option("--project", "-p", help="Default: all that you may see.")] = None,
+    project: AnyProject = None,
     as_json: Json = False,
 ) -> None:
     """List tasks, newest first."""
@@ -210,6 +224,18 @@ def release(task: TaskName, wait: Wait = False, project: Project = None, as_json
     if wait:
         wait_and_exit(client, released, as_json)
     _report(released, as_json)
+
+
+@app.command()
+def priority(
+    task: TaskName,
+    level: Annotated[str, typer.Argument(help=f"One of: {PRIORITIES}.", autocompletion=among(PRIORITIES))],
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Move a task's waiting jobs up or down their queue."""
+    changed = connect(project).set_priority(task, level)
+    print_json(changed) if as_json else print(f"{plain(changed['name'])} has the priority {changed['priority']}")
 
 
 def _sweep_named(client: Client, name: str) -> str | None:

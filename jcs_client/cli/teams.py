@@ -7,7 +7,10 @@ import typer
 
 from jcs_client import BadInput
 from jcs_client.cli.common import (
+    AnyProject,
     Json,
+    OnlyQueue,
+    OnlyUser,
     Project,
     age,
     ask_secret,
@@ -18,12 +21,15 @@ from jcs_client.cli.common import (
     print_list,
     print_table,
 )
+from jcs_client.cli.completion import among, names_in
 
 app = group("")
 projects = group("List projects, and change who is in one. `jcs apply` defines them.")
 users = group("Make and change users. For operators.")
 
 Password = Annotated[bool, typer.Option("--password", help="Ask for one, or read it from standard input.")]
+Username = Annotated[str, typer.Argument(help="The user's name.")]
+Email = Annotated[str | None, typer.Option(help="For your own records; JCS sends no mail.")]
 _MEASURES = {"cpu_hours": "cpu hours", "memory_gib_hours": "GiB hours", "accelerator_hours": "accelerator hours"}
 
 
@@ -32,10 +38,10 @@ def usage(
     start: Annotated[str | None, typer.Option("--from", help="A date or a time, in UTC. Default: the start.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The first moment left out. Default: now.")] = None,
     by: Annotated[list[str] | None, typer.Option("--by", help="project, user, queue or cluster. Default: all.")] = None,
-    project: Annotated[str | None, typer.Option("--project", "-p", help="Default: all that you may see.")] = None,
-    user: str | None = None,
-    queue: str | None = None,
-    cluster: str | None = None,
+    project: AnyProject = None,
+    user: OnlyUser = None,
+    queue: OnlyQueue = None,
+    cluster: Annotated[str | None, typer.Option(help="Only there.", autocompletion=names_in("clusters"))] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with each kind of accelerator.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -68,8 +74,10 @@ def list_projects(as_json: Json = False) -> None:
 
 @projects.command()
 def set_member(
-    user: str,
-    role: Annotated[str, typer.Argument(help="viewer, member or admin.")] = "member",
+    user: Username,
+    role: Annotated[
+        str, typer.Argument(help="viewer, member or admin.", autocompletion=among("viewer member admin"))
+    ] = "member",
     project: Project = None,
     as_json: Json = False,
 ) -> None:
@@ -81,7 +89,7 @@ def set_member(
 
 
 @projects.command()
-def remove_member(user: str, project: Project = None) -> None:
+def remove_member(user: Username, project: Project = None) -> None:
     """Take a user out of a project. Their tasks stay in it."""
     connect(project).remove_member(user)
     print(f"{plain(user)} removed")
@@ -100,8 +108,8 @@ def list_users(as_json: Json = False) -> None:
 
 @users.command()
 def create(
-    name: str,
-    email: str | None = None,
+    name: Username,
+    email: Email = None,
     password: Password = False,
     operator: Annotated[bool, typer.Option("--operator", help="They may do everything.")] = False,
     as_json: Json = False,
@@ -115,10 +123,10 @@ def create(
 
 @users.command()
 def update(
-    name: str,
-    email: str | None = None,
+    name: Username,
+    email: Email = None,
     password: Password = False,
-    operator: bool | None = None,
+    operator: Annotated[bool | None, typer.Option(help="Whether they may do everything.")] = None,
     active: Annotated[bool | None, typer.Option("--active/--inactive", help="Whether their tokens work.")] = None,
     as_json: Json = False,
 ) -> None:

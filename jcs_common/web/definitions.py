@@ -35,6 +35,11 @@ class DefinitionSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     created_at = serializers.DateTimeField()
 
+    def ids_shown(self) -> list[int]:
+        """Of all rows in this answer, so that what they need can be read at once."""
+        rows: Any = self.parent.instance if self.parent else [self.instance]
+        return [row.pk for row in rows]
+
 
 class DefinitionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Any]):
     kind: ClassVar[Definition[Any, Any]]

@@ -1,7 +1,10 @@
 """Answers that come before, or instead of, any view."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from ipaddress import ip_address
 
+from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
@@ -12,6 +15,20 @@ from jcs_common.web.errors import database_down, error_body
 
 def refusal_response(refusal: Refusal) -> JsonResponse:
     return JsonResponse(error_body(refusal), status=refusal.status)
+
+
+class ClientAddressMiddleware:
+    """Each proxy adds the address that it was called from. What stands before those is only the client's word."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        added = request.headers.get("X-Forwarded-For", "").split(",")
+        if 0 < settings.JCS_PROXIES <= len(added):
+            with suppress(ValueError):
+                request.META["REMOTE_ADDR"] = str(ip_address(added[-settings.JCS_PROXIES].strip()))
+        return self.get_response(request)
 
 
 class RefusalMiddleware:

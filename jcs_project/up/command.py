@@ -1,28 +1,26 @@
-import fcntl
 import ipaddress
 import json
 import os
 import shlex
 import signal
 import socket
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 import requests
 
 from clusters.shells.ssh import close_connections
 from jcs_common.home import Home, write_private
-from jcs_project.up import postgres, processes, valkey
+from jcs_common.lanes import Lane
+from jcs_project.up import postgres, valkey
 from jcs_project.up.children import SUPERVISED, Child, say, stop_all
-from jcs_project.up.errors import CannotStart
+from jcs_project.up.errors import CannotStart, using
+from jcs_project.up.locking import keep_trying, owning
+from jcs_project.up.processes import FLOWER_USER, Processes
 
 _TICK = 0.1
 _DEATHS_BEFORE_GIVING_UP = 8
-# A predecessor that was just killed needs a moment to let go of the lock and the port.
-_HANDOVER_SECONDS = 2
 _SLOW_START_SECONDS = 30
 
 
@@ -30,40 +28,14 @@ class _Stop(Exception):
     pass
 
 
-def up(home_path: Path | None, host: str, port: int) -> None:
+def up(home_path: Path | None, host: str, port: int, flower: bool) -> None:
     """Run until told to stop. Jobs are not among the children, so they go on."""
-    if sys.platform != "linux":
-        raise CannotStart("The JCS server runs on Linux only. The client runs anywhere.")
-    home = Home.locate(home_path)
-    try:
+    with using(home := Home.locate(home_path)):
         home.create()
-        with _only_supervisor(home):
-            _Supervisor(home, host, port).run()
-    except OSError as error:
-        raise CannotStart(f"Cannot use the home {home.path}: {error}") from None
-
-
-@contextmanager
-def _only_supervisor(home: Home) -> Iterator[None]:
-    with (home.run_dir / "up.lock").open("a+") as lock:
-        if _keep_trying(lambda: fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)):
-            lock.seek(0)
-            raise CannotStart(f"The home {home.path} is in use: `jcs up` already runs there as process {lock.read()}.")
-        lock.truncate(0)
-        print(os.getpid(), end="", file=lock, flush=True)
-        yield
-
-
-def _keep_trying(action: Callable[[], object]) -> OSError | None:
-    deadline = time.monotonic() + _HANDOVER_SECONDS
-    while True:
-        try:
-            action()
-            return None
-        except OSError as error:
-            if time.monotonic() > deadline:
-                return error
-            time.sleep(_TICK)
+        with owning(home, "up"):
+            if home.restoring_file.exists():
+                raise CannotStart(f"The restore into {home.path} did not finish. Run `jcs restore` again.")
+            _Supervisor(home, host, port, flower).run()
 
 
 def _free_address(host: str, port: int, role: str = "") -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -73,27 +45,36 @@ def _free_address(host: str, port: int, role: str = "") -> ipaddress.IPv4Address
     except (OSError, UnicodeError) as error:
         raise CannotStart(f"Cannot listen on {host!r}: {error}") from None
     address = str(found[4][0])
-    if problem := _keep_trying(lambda: socket.create_server((address, port), family=found[0]).close()):
+    if problem := keep_trying(lambda: socket.create_server((address, port), family=found[0]).close()):
         why = os.strerror(problem.errno or 0)
         raise CannotStart(f"Cannot listen on {host}:{port}{role}: {why}. See --host and --port.")
     return ipaddress.ip_address(address)
 
 
+def _ask(session: requests.Session, url: str) -> str:
+    with suppress(requests.RequestException):
+        if session.get(url, timeout=5).ok:
+            return "ok"
+    return "not answering"
+
+
 class _Supervisor:
-    def __init__(self, home: Home, host: str, port: int) -> None:
+    def __init__(self, home: Home, host: str, port: int, flower: bool) -> None:
         self.home, self.port = home, port
         self.address = _free_address(host, port)
         _free_address(host, port + 1, ", the gateway's port")
         reachable = "127.0.0.1" if self.address.is_unspecified else str(self.address)
         reachable = f"[{reachable}]" if ":" in reachable else reachable
         self.url, self.gateway_url = f"http://{reachable}:{port}", f"http://{reachable}:{port + 1}"
-        hosts = os.environ.get("JCS_ALLOWED_HOSTS") or ("" if self.address.is_loopback else "*")
+        self.flower_url = f"http://{reachable}:{port + 2}" if flower else ""
+        if flower:
+            _free_address(host, port + 2, ", Flower's port")
+        hosts = os.environ.get("JCS_ALLOWED_HOSTS") or (
+            "" if self.address.is_loopback or os.environ.get("JCS_PUBLIC_URL") else "*"
+        )
         self.env = os.environ | {
-            "JCS_HOME": str(home.path),
             "JCS_ALLOWED_HOSTS": f"{hosts},{reachable}",
             "JCS_GATEWAY_PORT": str(port + 1),
-            "DJANGO_SETTINGS_MODULE": "jcs_project.settings",
-            "CELERY_SKIP_CHECKS": "1",
             SUPERVISED: "1",
         }
         self.servers: list[Child] = []
@@ -119,14 +100,22 @@ class _Supervisor:
             stop_all(self.servers, 30)
 
     def _start(self) -> None:
+        processes, address = Processes(self.home, self.env), str(self.address)
+        services = [
+            processes.web(address, self.port),
+            processes.gateway(address, self.port + 1, grace=2),
+            *(processes.worker(lane, bool(self.flower_url)) for lane in Lane),
+            processes.beat(),
+            *([processes.flower(address, self.port + 2)] if self.flower_url else []),
+        ]
         has_own_database = not os.environ.get("DATABASE_URL")
         if has_own_database:
             self.servers.append(postgres.server(self.home))
         if not os.environ.get("REDIS_URL"):
             self.servers.append(valkey.server(self.home))
         # Our own database may have a long log to replay after a crash.
-        self._run_once(processes.setup(self.home, self.env, wait=3600 if has_own_database else 15))
-        self.services = processes.services(self.home, self.env, str(self.address), self.port)
+        self._run_once(processes.setup(wait=3600 if has_own_database else 15))
+        self.services = services
         self._await_ready()
         token = self.home.token_file.read_text().strip() if self.home.token_file.exists() else ""
         write_private(self.home.client_file, json.dumps({"url": self.url, "token": token}) + "\n")
@@ -137,6 +126,9 @@ class _Supervisor:
             f"  API:     {self.url}/api/v1/docs/",
             f"  gateway: {self.gateway_url}",
         ]
+        if self.flower_url:
+            kept = "JCS_FLOWER_PASSWORD" if self.env.get("JCS_FLOWER_PASSWORD") else self.home.path / "flower_password"
+            lines.append(f"  Flower:  {self.flower_url} (user {FLOWER_USER}; the password is in {kept})")
         print(*lines, f"  home:    {self.home.path}", sep="\n", flush=True)
         if self.home != Home.locate():
             print(
@@ -169,18 +161,14 @@ class _Supervisor:
                 answer = {"checks": {"web": "not answering"}}
             else:
                 ticks.add(answer["job_loop_at"])
-                answer["checks"]["gateway"] = "ok" if self._gateway_answers(session) else "not answering"
+                answer["checks"]["gateway"] = _ask(session, f"{self.gateway_url}/healthz")
+                if self.flower_url:
+                    answer["checks"]["Flower"] = _ask(session, f"{self.flower_url}/healthcheck")
                 if set(answer["checks"].values()) == {"ok"} and len(ticks) > 1:
                     return session.close()
             if time.monotonic() > complain_at:
                 complain_at += _SLOW_START_SECONDS
                 say("Not ready yet: " + ", ".join(f"{name} {state}" for name, state in answer["checks"].items()))
-
-    def _gateway_answers(self, session: requests.Session) -> bool:
-        try:
-            return session.get(f"{self.gateway_url}/healthz", timeout=5).ok
-        except requests.RequestException:
-            return False
 
     def _supervise(self, pause: float) -> None:
         for child in (*self.servers, *self.services):

@@ -1,12 +1,15 @@
-"""JCS's own processes, as command lines."""
+"""JCS's own processes, as command lines. `jcs up` runs them all, and `jcs serve` one."""
 
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from jcs_common.home import Home
 from jcs_common.lanes import Lane
 from jcs_project.up.children import Child
+from jcs_project.up.errors import CannotStart
 
+FLOWER_USER = "admin"
 _PYTHON = [sys.executable, "-P", "-m"]
 _CELERY = [*_PYTHON, "celery", "--quiet", "-A", "jcs_project"]
 # A cluster that hangs can hold 3 threads of the one and 8 of the other, until its calls time out.
@@ -16,19 +19,46 @@ _WEB_THREADS = 32
 _WEB_ALLOCATOR = {"_RJEM_MALLOC_CONF": "narenas:1"}
 
 
-def setup(home: Home, env: Mapping[str, str], wait: int) -> Child:
-    return Child("setup", [*_PYTHON, "jcs_project", "setup", f"--wait={wait}"], home.path, env)
+@dataclass(frozen=True)
+class Processes:
+    home: Home
+    env: Mapping[str, str]
 
+    def setup(self, wait: int) -> Child:
+        return self._child("setup", [*_PYTHON, "jcs_project", "setup", f"--wait={wait}"])
 
-def services(home: Home, env: Mapping[str, str], address: str, port: int) -> list[Child]:
-    web = [*_PYTHON, "granian", "--interface=wsgi", f"--host={address}", f"--port={port}", "--no-ws"]
-    web += [f"--blocking-threads={_WEB_THREADS}", "--log-level=error", "--respawn-failed-workers"]
-    web += ["--workers-kill-timeout=3", "jcs_project.wsgi:application"]
-    machine = env.get("JCS_MACHINE") or home.machine()
-    gateway = [*_PYTHON, "jcs_project", "gateway", f"--host={address}", f"--port={port + 1}", "--grace=2"]
-    children = [Child("web", web, home.path, {**_WEB_ALLOCATOR, **env}), Child("the gateway", gateway, home.path, env)]
-    for lane, threads in _THREADS.items():
-        worker = [*_CELERY, "worker", f"--hostname={lane}@{machine}", f"--concurrency={threads}"]
-        worker += [f"--queues={lane.queue()},{lane.queue(machine)}", "--without-gossip", "--without-mingle"]
-        children.append(Child(f"the {lane} worker", [*worker, "--without-heartbeat"], home.path, env))
-    return [*children, Child("beat", [*_CELERY, "beat"], home.path, env)]
+    def web(self, address: str, port: int) -> Child:
+        command = [*_PYTHON, "granian", "--interface=wsgi", f"--host={address}", f"--port={port}", "--no-ws"]
+        command += [f"--blocking-threads={_WEB_THREADS}", "--log-level=error", "--respawn-failed-workers"]
+        command += ["--workers-kill-timeout=3", "jcs_project.wsgi:application"]
+        return self._child("web", command, _WEB_ALLOCATOR)
+
+    def gateway(self, address: str, port: int, grace: int) -> Child:
+        options = [f"--host={address}", f"--port={port}", f"--grace={grace}"]
+        return self._child("the gateway", [*_PYTHON, "jcs_project", "gateway", *options])
+
+    def worker(self, lane: Lane, for_flower: bool) -> Child:
+        """Flower's events double the cost of a message."""
+        machine = self.env.get("JCS_MACHINE") or self.home.machine()
+        command = [*_CELERY, "worker", f"--hostname={lane}@{machine}", f"--concurrency={_THREADS[lane]}"]
+        command += [f"--queues={lane.queue()},{lane.queue(machine)}", "--without-gossip", "--without-mingle"]
+        return self._child(f"the {lane} worker", [*command, "--task-events" if for_flower else "--without-heartbeat"])
+
+    def beat(self) -> Child:
+        return self._child("beat", [*_CELERY, "beat"])
+
+    def flower(self, address: str, port: int) -> Child:
+        password = self.env.get("JCS_FLOWER_PASSWORD") or self.home.flower_password()
+        if "," in password:
+            raise CannotStart("JCS_FLOWER_PASSWORD: Flower cannot take a password with a comma.")
+        options = [f"--address={address}", f"--port={port}", "--max-tasks=10000", "--enable-events=false"]
+        # In the environment, since anyone can read a command line.
+        return self._child("Flower", [*_CELERY, "flower", *options], {"FLOWER_BASIC_AUTH": f"{FLOWER_USER}:{password}"})
+
+    def _child(self, name: str, command: list[str], defaults: Mapping[str, str] | None = None) -> Child:
+        fixed = {
+            "JCS_HOME": str(self.home.path),
+            "DJANGO_SETTINGS_MODULE": "jcs_project.settings",
+            "CELERY_SKIP_CHECKS": "1",
+        }
+        return Child(name, command, self.home.path, {**(defaults or {}), **self.env, **fixed})

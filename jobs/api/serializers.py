@@ -13,7 +13,7 @@ from jobs.models.choices import choices
 from jobs.placement.fit import Fit
 from jobs.services.transfers import Transfer, Transfers
 from jobs.services.waits import Waits
-from jobs.snapshots import used_by
+from jobs.snapshots import QueueLoad, queue_loads
 from jobs.states import FINAL_TASK_STATES, UNPLACED, JobState, Priority, TaskState, task_state
 
 _ATTEMPT_TIMES = ("placed", "staged", "submitted", "started", "finished", "returned")
@@ -30,10 +30,14 @@ class QueueSerializer(DefinitionSerializer):
     queued = serializers.SerializerMethodField()
 
     def get_used(self, queue: Queue) -> dict[str, float]:
-        return in_cpus(used_by(queue))
+        return in_cpus(self._loads[queue.pk].used)
 
     def get_queued(self, queue: Queue) -> int:
-        return queue.jobs.filter(state=JobState.QUEUED).count()
+        return self._loads[queue.pk].queued
+
+    @cached_property
+    def _loads(self) -> dict[int, QueueLoad]:
+        return queue_loads(self.ids_shown())
 
 
 class AttemptTimesSerializer(serializers.Serializer[Any]):

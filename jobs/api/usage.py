@@ -11,12 +11,14 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from accounts.authentication import LIST_PROJECT_PARAMETER, projects_listed
+from clusters.models import Cluster
 from jcs_common import database
+from jcs_common.definitions import by_name
 from jcs_common.errors import Invalid, unknown
 from jcs_common.names import normalise
 from jcs_common.quantities import parse_moment
 from jcs_common.web.bodies import check_query
-from jobs.models import Attempt
+from jobs.models import Attempt, Queue
 from jobs.services.usage import DIMENSIONS, MEASURES, usage
 
 _FILTERS = ("user", "queue", "cluster")
@@ -65,6 +67,10 @@ class UsageView(APIView):
             raise Invalid("This must be after `from`. A date means the start of that day.", attr="to")
         attempts = Attempt.objects.filter(job__task__project__in=projects_listed(request))
         only = {name: normalise(query[name]) for name in _FILTERS if query.get(name)}
+        for noun, known in (("queue", Queue.objects.all()), ("cluster", Cluster.objects.all())):
+            # A slip would read as no usage. One that has been deleted is known by its attempts.
+            if noun in only and not attempts.filter(**{DIMENSIONS[noun]: only[noun]}).exists():
+                by_name(known, only[noun], noun)
         wants_csv = _wants_csv(request)
         rows = usage(attempts, start, min(end, now), group_by, only)
         if wants_csv:

@@ -1,8 +1,7 @@
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from django.db.models import Count, QuerySet
+from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import mixins, viewsets
@@ -14,7 +13,7 @@ from accounts.authentication import LIST_PROJECT_PARAMETER, PROJECT_PARAMETER, c
 from events.models import Event, subject_of
 from events.serializers import EventSerializer
 from jcs_common.definitions import by_id, by_name
-from jcs_common.web.bodies import check_query, query_flag, read_document
+from jcs_common.web.bodies import check_query, query_flag, read_document, read_spec
 from jcs_common.web.definitions import DefinitionViewSet
 from jcs_common.web.pagination import OldestFirst
 from jobs.api import serializers as shapes
@@ -22,7 +21,7 @@ from jobs.api.filters import JobFilter, TaskFilter
 from jobs.definitions import QueueDefinition
 from jobs.models import Job, Task
 from jobs.services import cancelling, explain, logs, submit
-from jobs.spec.schema import TaskSpec
+from jobs.spec.schema import PrioritySpec, TaskSpec
 from jobs.transitions import requests
 
 _TASK_ID = OpenApiParameter("id", str, "path", description="A task's id, or its name in the project.")
@@ -61,13 +60,6 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     def list(self, request: Request) -> Response:
         tasks = self.filter_queryset(self.get_queryset().filter(project__in=projects_listed(request)))
         page: Any = self.paginate_queryset(tasks)
-        counts: defaultdict[int, dict[str, int]] = defaultdict(dict)
-        for task_id, state, count in (
-            Job.objects.filter(task__in=page).values_list("task", "state").annotate(Count("pk"))
-        ):
-            counts[task_id][state] = count
-        for task in page:
-            task.counts = counts[task.pk]
         return self.get_paginated_response(shapes.TaskSummarySerializer(page, many=True).data)
 
     @extend_schema(
@@ -108,6 +100,13 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     @action(["POST"], detail=True)
     def release(self, request: Request, pk: str) -> Response:
         return self._change(requests.release)
+
+    @extend_schema(request=PrioritySpec, parameters=[_TASK_ID, PROJECT_PARAMETER, _MEMBERS])
+    @action(["POST"], detail=True)
+    def priority(self, request: Request, pk: str) -> Response:
+        """Move its jobs that are not yet placed up or down their queue."""
+        check_query(request, "project", "members")
+        return self._change(lambda task, by: requests.set_priority(task, by, read_spec(request, PrioritySpec).priority))
 
     def _change(self, change: Callable[[Task, str], None]) -> Response:
         task, caller = self.get_object(), caller_of(self.request)

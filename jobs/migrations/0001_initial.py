@@ -1,5 +1,6 @@
 import django.contrib.postgres.indexes
 import django.db.models.deletion
+import django.db.models.functions.text
 from django.conf import settings
 from django.db import migrations, models
 
@@ -10,7 +11,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("accounts", "0001_initial"),
+        ("accounts", "0002_trigrams"),
         ("clusters", "0001_initial"),
         ("storage", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
@@ -103,7 +104,7 @@ class Migration(migrations.Migration):
                 ("reason", models.CharField(blank=True)),
                 ("message", models.TextField(blank=True)),
                 ("due_at", models.DateTimeField(blank=True, help_text="When a queued job may be placed.", null=True)),
-                ("attempt_count", models.PositiveIntegerField(default=0)),
+                ("attempt_count", models.PositiveIntegerField(default=0, verbose_name="attempts")),
                 ("retries_used", models.PositiveIntegerField(default=0)),
                 ("faults_used", models.PositiveIntegerField(default=0)),
                 ("cluster", models.CharField(blank=True, help_text="Of its latest attempt.")),
@@ -132,7 +133,10 @@ class Migration(migrations.Migration):
                 (
                     "queue",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.queue"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="jobs",
+                        to="jobs.queue",
                     ),
                 ),
             ],
@@ -224,12 +228,17 @@ class Migration(migrations.Migration):
                 ),
                 ("is_fetching", models.BooleanField(default=False, help_text="A user has asked for it.")),
                 ("fetch_message", models.TextField(blank=True)),
+                (
+                    "queued_at",
+                    models.DateTimeField(blank=True, help_text="Since when its job had waited for it.", null=True),
+                ),
                 ("placed_at", models.DateTimeField()),
                 ("staged_at", models.DateTimeField(blank=True, null=True)),
                 ("submitted_at", models.DateTimeField(blank=True, null=True)),
                 ("started_at", models.DateTimeField(blank=True, null=True)),
                 ("finished_at", models.DateTimeField(blank=True, null=True)),
                 ("returned_at", models.DateTimeField(blank=True, null=True)),
+                ("ended_at", models.DateTimeField(blank=True, help_text="When it got its outcome.", null=True)),
                 (
                     "cluster",
                     models.ForeignKey(
@@ -421,6 +430,7 @@ class Migration(migrations.Migration):
                         ]
                     ),
                 ),
+                ("counts", models.JSONField(default=dict, help_text="Its jobs, by state.")),
                 (
                     "hold_until",
                     models.DateTimeField(
@@ -432,19 +442,28 @@ class Migration(migrations.Migration):
                 (
                     "project",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="tasks", to="accounts.project"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tasks",
+                        to="accounts.project",
                     ),
                 ),
                 (
                     "queue",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="tasks", to="jobs.queue"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tasks",
+                        to="jobs.queue",
                     ),
                 ),
                 (
                     "user",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="tasks", to=settings.AUTH_USER_MODEL
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tasks",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
             ],
@@ -517,6 +536,14 @@ class Migration(migrations.Migration):
             model_name="attempt",
             index=models.Index(fields=["finished_at"], name="attempt_by_end"),
         ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(fields=["placed_at"], name="attempt_by_placing"),
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(condition=models.Q(("outcome", "failed")), fields=["ended_at"], name="failed_attempt"),
+        ),
         migrations.AddConstraint(
             model_name="attempt",
             constraint=models.UniqueConstraint(fields=("job", "number"), name="attempt_number_in_job"),
@@ -570,6 +597,27 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
+            index=models.Index(fields=["project", "id"], name="task_by_project"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["queue", "id"], name="task_by_queue"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(fields=["user", "id"], name="task_by_user"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=django.contrib.postgres.indexes.GinIndex(
+                django.contrib.postgres.indexes.OpClass(
+                    django.db.models.functions.text.Upper("name"), name="gin_trgm_ops"
+                ),
+                name="task_by_part_of_name",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
             index=models.Index(
                 condition=models.Q(("hold_until__isnull", False), ("state", "held")),
                 fields=["hold_until"],
@@ -611,6 +659,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(fields=["state", "id"], name="job_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["queue", "id"], name="job_by_queue"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["cluster", "id"], name="job_by_cluster"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["name", "id"], name="job_by_name"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("ended_at__isnull", False)), fields=["ended_at"], name="job_by_end"),
         ),
         migrations.AddIndex(
             model_name="job",

@@ -54,12 +54,14 @@ class Attempt(Leasable):
     fetch_message = models.TextField(blank=True)
     partial_output = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")
 
+    queued_at = models.DateTimeField(null=True, blank=True, help_text="Since when its job had waited for it.")
     placed_at = models.DateTimeField()
     staged_at = models.DateTimeField(null=True, blank=True)
     submitted_at = models.DateTimeField(null=True, blank=True)
     started_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)
     returned_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True, help_text="When it got its outcome.")
 
     class Meta:
         constraints = [
@@ -78,6 +80,8 @@ class Attempt(Leasable):
             models.Index(fields=["phase", "cluster", "due_at"], name="attempt_by_phase"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="attempt_by_due_time"),
             models.Index(fields=["finished_at"], name="attempt_by_end"),
+            models.Index(fields=["placed_at"], name="attempt_by_placing"),
+            models.Index(fields=["ended_at"], condition=models.Q(outcome="failed"), name="failed_attempt"),
         ]
 
     def __str__(self) -> str:
@@ -92,6 +96,10 @@ class Attempt(Leasable):
     def ref(self) -> Ref:
         nodes = tuple(share["node"] for share in self.shares) if self.is_pinned else ()
         return Ref(self.key, self.handle, len(self.shares), nodes)
+
+    @property
+    def log_fields(self) -> dict[str, object]:
+        return {"job": self.job_id, "attempt": self.number, "attempt_key": self.key, "cluster": self.cluster_name}
 
     @property
     def checkpoint_key(self) -> str:

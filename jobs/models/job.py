@@ -1,5 +1,6 @@
 from django.db import models
 
+from jcs_common.indexes import newest_by
 from jobs.models.choices import choices
 from jobs.models.queue import Queue
 from jobs.models.sweep import Sweep
@@ -17,7 +18,7 @@ class Job(models.Model):
     name = models.CharField()
     sweep = models.ForeignKey(Sweep, models.CASCADE, null=True, blank=True, related_name="jobs", db_index=False)
     params = models.JSONField(default=dict, blank=True, help_text="Its own values, as a member of a sweep.")
-    queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs")
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs", db_index=False)
     priority = models.SmallIntegerField(help_text="Higher goes first.")
     recipe = models.JSONField(help_text="What to run.")
     demand = models.JSONField(help_text="What it needs of a cluster.")
@@ -30,7 +31,7 @@ class Job(models.Model):
     reason = models.CharField(blank=True)
     message = models.TextField(blank=True)
     due_at = models.DateTimeField(null=True, blank=True, help_text="When a queued job may be placed.")
-    attempt_count = models.PositiveIntegerField(default=0)
+    attempt_count = models.PositiveIntegerField("attempts", default=0)
     retries_used = models.PositiveIntegerField(default=0)
     faults_used = models.PositiveIntegerField(default=0)
     cluster = models.CharField(blank=True, help_text="Of its latest attempt.")
@@ -43,7 +44,8 @@ class Job(models.Model):
         constraints = [models.UniqueConstraint(fields=["task", "name"], name="job_name_in_task")]
         indexes = [
             models.Index(fields=["task", "state"], name="job_by_task_and_state"),
-            models.Index(fields=["state", "id"], name="job_by_state"),
+            *(newest_by("job", field) for field in ("state", "queue", "cluster", "name")),
+            models.Index(fields=["ended_at"], condition=models.Q(ended_at__isnull=False), name="job_by_end"),
             models.Index(fields=["sweep", "state"], condition=models.Q(sweep__isnull=False), name="job_by_sweep"),
             models.Index(
                 fields=["shape", "-priority", "id"],

@@ -3,15 +3,16 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 
 from accounts.models import Project
+from jcs_common.indexes import newest_by, searchable_names
 from jobs.models.choices import choices
 from jobs.models.queue import Queue
 from jobs.states import Priority, TaskState
 
 
 class Task(models.Model):
-    project = models.ForeignKey(Project, models.PROTECT, related_name="tasks")
-    queue = models.ForeignKey(Queue, models.PROTECT, related_name="tasks")
-    user = models.ForeignKey(User, models.PROTECT, related_name="tasks")
+    project = models.ForeignKey(Project, models.PROTECT, related_name="tasks", db_index=False)
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="tasks", db_index=False)
+    user = models.ForeignKey(User, models.PROTECT, related_name="tasks", db_index=False)
     name = models.CharField()
     description = models.TextField(blank=True)
     priority = models.CharField(choices=choices(Priority))
@@ -23,6 +24,7 @@ class Task(models.Model):
     job_count = models.PositiveIntegerField()
 
     state = models.CharField(choices=choices(TaskState))
+    counts = models.JSONField(default=dict, help_text="Its jobs, by state.")
     hold_until = models.DateTimeField(
         null=True, blank=True, help_text="Until when a portal may bring its data. Null once it has."
     )
@@ -39,7 +41,8 @@ class Task(models.Model):
             ),
         ]
         indexes = [
-            models.Index(fields=["state", "id"], name="task_by_state"),
+            *(newest_by("task", field) for field in ("state", "project", "queue", "user")),
+            searchable_names("task"),
             models.Index(
                 fields=["hold_until"], condition=models.Q(state="held", hold_until__isnull=False), name="task_by_hold"
             ),

@@ -119,9 +119,13 @@ class Room:
 
     def load(self, cluster: ClusterView) -> float:
         """The share in use of the cluster's busiest resource, by us and by others."""
-        used = self.used[cluster.name]
-        shares = ((used[name] + cluster.others.get(name, 0)) / total for name, total in cluster.total.items() if total)
-        return min(max(shares, default=0), 1)
+        return min(self.pressure(cluster, {}), 1)
+
+    def pressure(self, cluster: ClusterView, coming: Mapping[str, int]) -> float:
+        """Its load with `coming` added. That may be above 1."""
+        parts = self.used[cluster.name], cluster.others, coming
+        shares = (sum(each.get(name, 0) for each in parts) / total for name, total in cluster.total.items() if total)
+        return max(shares, default=0)
 
     def _move_in(self, cluster: str, node: str, tenant: Tenant) -> None:
         self.tenants[cluster, node].append(tenant)

@@ -1,6 +1,7 @@
 """Which of its candidates a job goes to, or what it waits for."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -82,17 +83,27 @@ def _rank(verdict: Verdict, demand: Demand, cost: dict[str, int], room: Room) ->
     return verdict.fit == Fit.QUEUES, name in demand.avoid, cost[name], room.load(verdict.prospect.cluster), name
 
 
-def best_to_bind(line: Line, job: Waiting, room: Room, missing: Mapping[str, int] | None = None) -> str:
+def best_to_bind(
+    line: Line, job: Waiting, room: Room, promised: Iterable[tuple[Demand, int]], missing: Mapping[str, int] | None
+) -> str:
     """For a job that must be promised a cluster before it can start, so that a full one will do.
 
-    Where sizes are unknown, `missing` counts the items that each cluster lacks. Some cluster must be able to run it.
+    `promised` counts the waiting jobs of each demand. Those with one candidate are load there, or a burst would all go
+    to the same cluster. Where sizes are unknown, `missing` counts the items that each cluster lacks. Some cluster
+    must be able to run the job.
     """
+    views, coming = {cluster.name: cluster for cluster in room.clusters}, defaultdict[str, Counter[str]](Counter)
+    for demand, count in promised:
+        if len(demand.clusters or ()) == 1 and (view := views.get(next(iter(demand.clusters or ())))):
+            amounts = demand.resources_on(view).amounts()
+            coming[view.name].update({name: amount * demand.nodes * count for name, amount in amounts.items()})
 
     def rank(cluster: ClusterView) -> tuple[object, ...]:
         verdict, name = assess(line, job, cluster, room), cluster.name
         cost = missing.get(name, 0) if missing else room.bytes_to_move(job, name)
         is_usable = verdict.prospect or verdict.fit == Fit.FULL
-        load = verdict.fit != Fit.FITS, room.load(cluster)
+        pressure = room.pressure(cluster, coming[name])
+        load = verdict.fit != Fit.FITS or (pressure >= 1 and bool(coming[name])), pressure
         preference = (load, cost) if line.demand.strategy == "least_load" else (cost, load)
         return verdict.fit in (Fit.NEVER, Fit.EXCLUDED), not is_usable, preference, name
 

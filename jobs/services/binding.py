@@ -5,30 +5,41 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.db.models import Count, Min, Q
 
 from accounts.access import Caller
 from jcs_common import database
 from jobs import snapshots
-from jobs.models import Task
+from jobs.models import Job, Task
 from jobs.placement.planner import room_with_reservations
-from jobs.placement.snapshot import Line, Waiting
+from jobs.placement.snapshot import Demand, Line, Waiting
 from jobs.placement.strategies import best_to_bind
 from jobs.services import submit
 from jobs.services.demands import references_of
 from jobs.services.rows import CheckedTask
 from jobs.spec.recipe import Recipe
 from jobs.spec.schema import TaskSpec
+from jobs.states import JobState
 from jobs.transitions import holds
 
 
 def choose(checked: CheckedTask, caller: Caller, missing: Mapping[str, int] | None) -> str:
+    """Hold the task in the same transaction, so that the next choice counts it."""
+    database.lock_until_commit("binding")
     (job,) = checked.jobs
     demand = checked.demands[job.name]
     line = Line(demand.shape(0, 0), checked.queue.view(), demand, (), caller.user.username)
     waiting = Waiting(0, checked.spec.priority.rank, demand.time_limit, checked.inputs_of(job))
-    return best_to_bind(
-        line, waiting, room_with_reservations(snapshots.current_snapshot(checked.clusters.values())), missing
+    room = room_with_reservations(snapshots.current_snapshot(checked.clusters.values()))
+    return best_to_bind(line, waiting, room, _promised(), missing)
+
+
+def _promised() -> list[tuple[Demand, int]]:
+    is_coming = Q(state=JobState.QUEUED) | Q(state=JobState.HELD, task__hold_until__isnull=False)
+    counts = dict(
+        Job.objects.filter(is_coming).values("shape").annotate(one=Min("pk"), n=Count("pk")).values_list("one", "n")
     )
+    return [(job.get_demand(), counts[job.pk]) for job in Job.objects.filter(pk__in=counts).only("demand")]
 
 
 def hold(caller: Caller, document: Mapping[str, Any]) -> Task:

@@ -1,7 +1,7 @@
 """Reads a job's log in bounded chunks, from the cluster while it is there and from the store afterwards."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clusters.drivers.base import LogChunk
 from clusters.errors import ClusterError
@@ -12,6 +12,7 @@ from jobs.models import Attempt, AttemptLog, Job
 from jobs.states import FINAL, NEEDS_CLUSTER, Phase
 
 CHUNK = 1 << 20
+_PAST_ANY_END = 1 << 42
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class LogPage:
     next_offset: int
     complete: bool
     attempt: int | None
+    size: int = 0  # Of the whole log.
 
 
 def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0) -> LogPage:
@@ -36,9 +38,16 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
         chunk = _from_cluster(attempt, offset, rank)
         # It may have been returned and cleaned up since its phase was read.
         if chunk.size or job.attempts.filter(pk=attempt.pk, phase__in=NEEDS_CLUSTER).exists():
-            return _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
+            page = _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
+            return replace(page, size=chunk.size)
     log = attempt.logs.select_related("store").filter(rank=rank).first()
-    return _from_store(attempt, log, offset) if log else LogPage("", offset, True, attempt.number)
+    return (
+        replace(_from_store(attempt, log, offset), size=log.size) if log else LogPage("", offset, True, attempt.number)
+    )
+
+
+def size_of(job: Job, number: int | None = None, rank: int = 0) -> int:
+    return read_log(job, _PAST_ANY_END, number, rank).size
 
 
 def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:

@@ -17,6 +17,7 @@ from jcs_common.definitions import by_name
 from jcs_common.errors import Conflict, Invalid
 from jcs_common.names import with_suffix
 from jobs import lines, snapshots
+from jobs.metrics import PHASE_SECONDS
 from jobs.models import DEFAULT_QUEUE, Job, Queue, QueueStatus, Task
 from jobs.placement.strategies import why_never
 from jobs.services.demands import Catalogue, demand_of, field_to_blame
@@ -28,6 +29,7 @@ from storage import packages
 MAX_IDEMPOTENCY_KEY = 255
 
 
+@PHASE_SECONDS.timing("accepting", "")
 def submit(caller: Caller, data: Any, project_name: str | None = None, idempotency_key: str = "") -> Task:
     if not idempotency_key:
         return store(check(caller, data, project_name), caller, data)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from django.db.models import Prefetch
+from django.db.models import Prefetch, QuerySet
 
 from jobs.models import Attempt, Job
 from jobs.states import JobState, Phase
@@ -20,22 +20,26 @@ class Transfer:
 
 
 class Transfers:
-    """They are read once for each task, however many of its jobs are asked about."""
+    """They are read for the first task that is asked about, and for all others at once."""
 
     def __init__(self) -> None:
-        self._by_task: dict[int, defaultdict[int, list[Transfer]]] = {}
+        self._by_job: dict[int, list[Transfer]] = {}
+        self._first_task: int | None = None
+        self._has_all = False
 
     def of(self, job: Job) -> list[Transfer]:
         if job.state not in (JobState.STAGING, JobState.RETURNING):
             return []
-        if job.task_id not in self._by_task:
-            self._by_task[job.task_id] = _read(job.task_id)
-        return self._by_task[job.task_id][job.pk]
+        if self._first_task is None:
+            self._first_task, self._by_job = job.task_id, _read(Attempt.objects.filter(job__task=job.task_id))
+        elif job.task_id != self._first_task and not self._has_all:
+            self._has_all, self._by_job = True, _read(Attempt.objects.all())
+        return self._by_job.get(job.pk, [])
 
 
-def _read(task_id: int) -> defaultdict[int, list[Transfer]]:
+def _read(attempts: QuerySet[Attempt]) -> defaultdict[int, list[Transfer]]:
     found = defaultdict(list)
-    moving = Attempt.objects.filter(job__task=task_id, is_current=True, phase__in=[Phase.STAGING, Phase.RETURNING])
+    moving = attempts.filter(is_current=True, phase__in=[Phase.STAGING, Phase.RETURNING])
     coming = Prefetch("copies", Copy.objects.exclude(state=CopyState.READY).order_by("pk"))
     for attempt in moving.select_related("job").defer("job__recipe", "job__demand").prefetch_related(coming):
         if attempt.phase == Phase.STAGING:

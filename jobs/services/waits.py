@@ -13,10 +13,13 @@ class Waits:
 
     def __init__(self) -> None:
         self._by_shape: dict[str, tuple[str, str] | None] = {}
+        self._has_all = False
 
     def of(self, job: Job) -> tuple[str, str]:
         if not is_due(job):
             return job.reason, job.message
-        if job.shape not in self._by_shape:
-            self._by_shape[job.shape] = LineWait.objects.filter(pk=job.shape).values_list("reason", "message").first()
-        return self._by_shape[job.shape] or (job.reason, job.message)
+        if job.shape not in self._by_shape and not self._has_all:
+            self._has_all = bool(self._by_shape)  # A second shape means a list, so one more query has to do for all.
+            lines = LineWait.objects.all() if self._has_all else LineWait.objects.filter(pk=job.shape)
+            self._by_shape |= {job.shape: None} | {each.shape: (each.reason, each.message) for each in lines}
+        return self._by_shape.get(job.shape) or (job.reason, job.message)

@@ -123,13 +123,22 @@ class PerCluster(Schema):
     """What may differ between clusters. Mappings are merged key by key."""
 
     command: Command | None = Field(None, description="Text runs in a shell; a list is the exact argv.")
-    setup: Annotated[str, AfterValidator(_unix_lines)] | None = None
-    params: Params = {}
-    env: Env = {}
-    resources: JobResources = JobResources()
+    setup: Annotated[str, AfterValidator(_unix_lines)] | None = Field(
+        None, description="Runs first, in the command's shell."
+    )
+    params: Params = Field(
+        {}, description="Appended as --NAME=VALUE, or placed where the command says ${{ params.NAME }}."
+    )
+    env: Env = Field({}, description="Variables, as they are typed.")
+    resources: JobResources = Field(
+        JobResources(), description="Of each node: cpu, memory, and gpu, npu, mlu, dcu or gcu."
+    )
     flavour: Reference | None = Field(None, description="The same as resources.flavour.")
     image: Reference | None = Field(None, description="A name in the image catalogue.")
-    inputs: dict[InputName, Input] = {}
+    inputs: dict[InputName, Input] = Field(
+        {},
+        description="Packages like `digits:3`, each in $JCS_INPUT_<NAME>. The command starts in a copy of `code`.",
+    )
 
     def over(self, base: "PerCluster") -> "PerCluster":
         return PerCluster.model_construct(
@@ -150,17 +159,27 @@ class ClusterOverrides(PerCluster):
 class RunFields(PerCluster):
     """What to run, and where."""
 
-    nodes: int = Field(1, ge=1, le=MAX_NODES)
+    nodes: int = Field(1, ge=1, le=MAX_NODES, description="The command runs once on each.")
     secrets: Several[Annotated[str, AfterValidator(check_variable)]] = Field([], description="Given as variables.")
-    store: Reference | None = None
-    clusters: Annotated[Several[Reference], Field(min_length=1)] | None = None
-    per_cluster: dict[Reference, ClusterOverrides] = {}
-    strategy: Annotated[Strategy, keyword(Strategy)] = Strategy.BALANCED
-    time_limit: PositiveDuration | None = None
+    store: Reference | None = Field(None, description="For output and logs. Default: the project's.")
+    clusters: Annotated[Several[Reference], Field(min_length=1)] | None = Field(
+        None, description="Candidates. Default: all that the queue allows."
+    )
+    per_cluster: dict[Reference, ClusterOverrides] = Field({}, description="What differs on each cluster.")
+    strategy: Annotated[Strategy, keyword(Strategy)] = Field(
+        Strategy.BALANCED, description="How to choose among clusters that have room."
+    )
+    time_limit: PositiveDuration | None = Field(None, description="Like 2h. Default: the cluster's limit.")
     grace: Duration | None = Field(None, description="From SIGTERM to SIGKILL. Default: 30s.")
-    retries: int = Field(0, ge=0, le=MAX_RETRIES)
-    retry_on: Several[Annotated[RetryOn, keyword(RetryOn)]] = [RetryOn.EXIT_CODE]
-    on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = OnClusterLoss.WAIT
+    retries: int = Field(
+        0, ge=0, le=MAX_RETRIES, description="After its own failures; faults of a cluster have their own budget."
+    )
+    retry_on: Several[Annotated[RetryOn, keyword(RetryOn)]] = Field(
+        [RetryOn.EXIT_CODE], description="The reasons that `retries` pays for."
+    )
+    on_cluster_loss: Annotated[OnClusterLoss, keyword(OnClusterLoss)] = Field(
+        OnClusterLoss.WAIT, description="Whether it starts again elsewhere while its cluster is unreachable."
+    )
 
 
 class JobFields(RunFields):
@@ -168,7 +187,7 @@ class JobFields(RunFields):
         {}, description="One job for each combination, with each value as a param."
     )
     output: Name | None = Field(None, description="The package that the job's output becomes.")
-    after: Several[Reference] = []
+    after: Several[Reference] = Field([], description="Jobs that must succeed first.")
 
     @property
     def count(self) -> int:
@@ -228,7 +247,7 @@ def _check_runnable(job: PerCluster, info: ValidationInfo, *path: str) -> None:
 
 
 class JobSpec(JobFields):
-    name: Name | None = None
+    name: Name | None = Field(None, description="Default: job-N.")
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
@@ -247,13 +266,17 @@ class TaskSpec(JobFields):
     """For a single job, put its fields at the top and leave `jobs` out."""
 
     name: Name | None = Field(None, description="A name already used in the project gets a suffix.")
-    description: str = ""
-    project: Reference | None = None
-    queue: Reference | None = None
-    priority: Annotated[Priority, keyword(Priority)] = Priority.NORMAL
-    labels: dict[Annotated[str, AfterValidator(_label_key)], Scalar] = {}
+    description: str = Field("", description="For people.")
+    project: Reference | None = Field(None, description="The one that it belongs to. Default: the token's.")
+    queue: Reference | None = Field(None, description="Default: `default`.")
+    priority: Annotated[Priority, keyword(Priority)] = Field(
+        Priority.NORMAL, description="Higher goes first in its queue."
+    )
+    labels: dict[Annotated[str, AfterValidator(_label_key)], Scalar] = Field({}, description="For finding it again.")
     hold: bool = Field(False, description="Nothing starts until the task is released.")
-    jobs: Annotated[list[JobSpec], Field(min_length=1), BeforeValidator(_within_job_limit)] | None = None
+    jobs: Annotated[list[JobSpec], Field(min_length=1), BeforeValidator(_within_job_limit)] | None = Field(
+        None, description="For several jobs."
+    )
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
@@ -268,3 +291,7 @@ class TaskSpec(JobFields):
             detail = f"A task is limited to {limit:,} jobs; with its sweeps, this one has {how_many}."
             raise FieldError(detail, *(["jobs", str(largest)] if self.jobs else []), "sweep", code="limit_exceeded")
         return self
+
+
+class PrioritySpec(Schema):
+    priority: Annotated[Priority, keyword(Priority)]

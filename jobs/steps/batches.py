@@ -18,6 +18,7 @@ from storage.stores.base import StoreUnavailable
 logger = logging.getLogger(__name__)
 
 BATCH = 100
+_MOST_LOGGED = 5
 Item = TypeVar("Item")
 
 
@@ -58,7 +59,8 @@ def record(
 def postpone(attempts: Sequence[Attempt], token: UUID | None, error: Exception) -> None:
     if isinstance(error, DATABASE_DOWN):
         raise error
-    log_failure(f"Postponing {', '.join(attempt.key for attempt in attempts[:5])}", error)
+    for attempt in attempts[:_MOST_LOGGED]:
+        log_failure(f"Postponing {attempt.key}", error, **attempt.log_fields)
     with changing_attempts(attempts, {Phase(attempt.phase) for attempt in attempts}, token) as (
         ledger,
         fresh,
@@ -71,6 +73,7 @@ def reason_for(error: Exception) -> Reason:
     return Reason.STORE_UNAVAILABLE if isinstance(error, StoreUnavailable) else Reason.DELAYED
 
 
-def log_failure(what: str, error: Exception) -> None:
+def log_failure(what: str, error: Exception, **fields: object) -> None:
     """With a traceback only for what nobody foresaw."""
-    logger.warning("%s: %s", what, error, exc_info=None if isinstance(error, ClusterError | Refusal) else error)
+    is_foreseen = isinstance(error, ClusterError | Refusal)
+    logger.warning("%s: %s", what, error, exc_info=None if is_foreseen else error, extra=fields)

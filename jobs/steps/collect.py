@@ -120,7 +120,7 @@ def _fetch_output(
 
     upload, _ = Upload.objects.get_or_create(pk=_upload_id(attempt), project_id=job.task.project_id, store=job.store)
     try:
-        with metered(remote.shell, report) as meter:
+        with metered(Meter(cluster.name, "out"), remote.shell, report) as meter:
             found.output = tree = returning.fetch(cluster, remote, folder, upload, meter)
     except BrokenArchive:
         raise  # The transfer's fault, not the job's.
@@ -151,7 +151,10 @@ def _publish(ledger: Ledger, attempt: Attempt, collected: _Collected) -> None:
         ledger.note(attempt, lease_token=None, due_at=ledger.now)
         return
     version = _add_version(attempt, output) if attempt.wants_output and isinstance(output, Tree) else None
-    if attempt.is_current and isinstance(output, Refusal):
+    if attempt.is_current and folder.is_gone:
+        message = f"The command succeeded, but its folder vanished from {attempt.cluster_name} with the output."
+        endings.fail(ledger, attempt, Reason.LOST, message)
+    elif attempt.is_current and isinstance(output, Refusal):
         message = f"The command succeeded, but {folder.path} cannot be returned. {output}"
         endings.fail(ledger, attempt, Reason.BAD_OUTPUT, message)
     elif attempt.is_current:

@@ -96,6 +96,6 @@ def _launches(driver: Driver, cluster: Cluster, attempts: Sequence[Attempt], ans
                 raise Rejected(objection)
             launches.append(described)
         except Exception as error:
-            batches.log_failure(f"Cannot launch {attempt.key}", error)
+            batches.log_failure(f"Cannot launch {attempt.key}", error, **attempt.log_fields)
             answers[attempt.key] = error
     return launches

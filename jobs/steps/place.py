@@ -53,7 +53,7 @@ def _store_waits(waits: Mapping[str, Wait]) -> None:
 
 
 def _postpone(job_id: int, error: Exception) -> None:
-    log_failure(f"Could not place job {job_id}", error)
+    log_failure(f"Could not place job {job_id}", error, job=job_id)
     rows = Job.objects.filter(pk=job_id, state=JobState.QUEUED)
     with changing(rows.values_list("task", flat=True)) as ledger:
         for job in ledger.jobs(rows):

@@ -42,7 +42,7 @@ def poll(cluster: Cluster) -> None:
             try:
                 driver.cancel(stopping)
             except ScriptFailed as error:
-                batches.log_failure(f"Could not cancel on {cluster}", error)
+                batches.log_failure(f"Could not cancel on {cluster}", error, cluster=cluster.name)
                 unfenced = {ref.key for ref in stopping}
         seen = driver.poll([attempt.ref for attempt in attempts])
     except Exception as error:

@@ -37,10 +37,10 @@ def stage(cluster: Cluster) -> None:
         def report(meter: Meter) -> bool:
             return bool(lease.held().filter(pins.is_awaited()).update(**_progress(copy, meter), used_at=Now()))
 
-        meter = Meter()
+        meter = Meter(cluster.name, "in")
         try:
             remote = Remote(cluster.connect())
-            with metered(remote.shell, report) as meter:
+            with metered(meter, remote.shell, report):
                 staging.stage(cluster, remote, copy, meter)
         except DATABASE_DOWN:
             raise

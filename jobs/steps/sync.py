@@ -41,7 +41,7 @@ def sync(cluster: Cluster) -> None:
     try:
         _sweep_orphans(cluster, cluster.connect())
     except ClusterError as error:
-        batches.log_failure(f"Could not look for orphans on {cluster}", error)
+        batches.log_failure(f"Could not look for orphans on {cluster}", error, cluster=cluster.name)
 
 
 def _reschedule_from(cluster: Cluster) -> None:

@@ -27,9 +27,9 @@ def release(task: Task, actor: str, document: Any, recipe: Recipe, references: M
         audit.record("release", task, task.project)
 
 
-def fail(task: Task, actor: str, cluster: str, message: str) -> None:
+def fail(task: Task, actor: str, message: str) -> None:
     with changing([task.pk], actor) as ledger:
-        ledger.move_job(_held_job(ledger, task), JobState.FAILED, Reason.STAGING_FAILED, message, cluster=cluster)
+        _fail(ledger, _held_job(ledger, task), Reason.STAGING_FAILED, message)
         audit.record("fail", task, task.project)
 
 
@@ -38,7 +38,12 @@ def expire() -> None:
     if ids := list(overdue[:_EXPIRED_AT_ONCE]):
         with changing(ids) as ledger:
             for job in ledger.jobs(Job.objects.filter(state=JobState.HELD)):
-                ledger.move_job(job, JobState.FAILED, Reason.HOLD_EXPIRED, "Its portal did not call runTask in time.")
+                _fail(ledger, job, Reason.HOLD_EXPIRED, "Its portal did not call runTask in time.")
+
+
+def _fail(ledger: Ledger, job: Job, reason: Reason, message: str) -> None:
+    (cluster,) = job.get_demand().clusters or [""]
+    ledger.move_job(job, JobState.FAILED, reason, message, cluster=cluster)
 
 
 def _held_job(ledger: Ledger, task: Task) -> Job:

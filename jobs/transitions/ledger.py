@@ -4,9 +4,10 @@ A ledger is a transaction that holds the row locks of some tasks, taken in order
 or an attempt holds its task's lock first, so writers cannot deadlock and dependants cannot be missed.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -28,11 +29,12 @@ from jobs.states import (
     UNSUCCESSFUL,
     JobState,
     Phase,
+    Priority,
     Reason,
     TaskState,
     task_state,
 )
-from jobs.transitions import dependants
+from jobs.transitions import dependants, reporting
 from storage.models import Version
 
 _BATCH = 1000
@@ -76,6 +78,8 @@ class Ledger:
         self._jobs: dict[int, Job] = {}
         self._dirty: defaultdict[models.Model, set[str]] = defaultdict(set)
         self._moved: dict[int, Job] = {}
+        self._shifts: defaultdict[int, Counter[str]] = defaultdict(Counter)  # Of each task's counts.
+        self._reached: defaultdict[Attempt, set[str]] = defaultdict(set)
         self._events: list[Event] = []
         self._nudges: dict[tuple[Step, int | None], str] = {}
 
@@ -92,7 +96,8 @@ class Ledger:
 
     def add_task(self, task: Task, jobs: Sequence[Job], sweeps: Sequence[Sweep] = ()) -> None:
         """Store a new task, whose jobs are in their first state."""
-        task.state, task.created_at = task_state({job.state for job in jobs}), self.now
+        task.counts = dict(Counter(str(job.state) for job in jobs))
+        task.state, task.created_at = task_state(task.counts), self.now
         task.save(force_insert=True)
         self._tasks[task.pk] = task
         self._task_event(task, None)
@@ -110,8 +115,10 @@ class Ledger:
         """Store new attempts, each of which becomes its queued job's current one."""
         for attempt in attempts:
             attempt.phase, attempt.placed_at, attempt.due_at = Phase.STAGING, self.now, self.now
+            attempt.queued_at = attempt.job.queued_at
             self.move_job(attempt.job, JobState.STAGING, attempt_count=attempt.number, cluster=attempt.cluster_name)
-        Attempt.objects.bulk_create(attempts, _BATCH)
+        for attempt in Attempt.objects.bulk_create(attempts, _BATCH):
+            self._reached[attempt].add("placed_at")
 
     def move_job(
         self,
@@ -132,6 +139,7 @@ class Ledger:
             self.nudge(nudges.PLACE)
         self._set(job, state=state, reason=reason, message=database.storable(message), **(times | fields))
         self._moved[job.pk] = job
+        self._shifts[job.task_id].update({previous.value: -1, state.value: 1})
         self._job_event(job, previous)
 
     def move_attempt(self, attempt: Attempt, phase: Phase, **fields: Any) -> None:
@@ -155,9 +163,16 @@ class Ledger:
         """Change facts about a row, but not its state."""
         if fields.keys() & {"state", "phase"}:
             raise IllegalMove("State changes only by a move.")
+        if "outcome" in fields:
+            fields["ended_at"] = self.now
         if "message" in fields:
             fields["message"] = database.storable(fields["message"])
         self._set(row, **fields)
+
+    def set_priority(self, task_id: int, priority: Priority) -> None:
+        self._set(self._tasks[task_id], priority=priority)
+        Job.objects.filter(task=task_id).update(priority=priority.rank)
+        self.nudge(nudges.PLACE)
 
     def complete_sweep(self, sweep: Sweep, output: Version | None = None) -> None:
         """Its members have succeeded and, if a job reads them, their outputs have been gathered."""
@@ -176,6 +191,7 @@ class Ledger:
         outbox.write(self._events)
         for (step, cluster_id), machine in self._nudges.items():
             step.nudge(*([cluster_id] if cluster_id else []), machine=machine)
+        transaction.on_commit(partial(reporting.report, self._moved.values(), self._reached), robust=True)
 
     def _own(self, job: Job) -> Job:
         job.task = self._tasks[job.task_id]
@@ -183,6 +199,8 @@ class Ledger:
 
     def _set(self, row: models.Model, **fields: Any) -> None:
         for name, value in fields.items():
+            if name in reporting.MILESTONES and isinstance(row, Attempt) and value and not getattr(row, name):
+                self._reached[row].add(name)
             setattr(row, name, value)
         self._dirty[row].update(fields)
 
@@ -213,15 +231,10 @@ class Ledger:
         self._write_rows()
 
     def _settle_tasks(self) -> None:
-        states = defaultdict(set)
-        for job in self._moved.values():
-            states[job.task_id].add(job.state)
-        several = [task_id for task_id in states if self._tasks[task_id].job_count > 1]
-        for task_id, state in Job.objects.filter(task__in=several).values_list("task", "state").distinct():
-            states[task_id].add(state)
-        for task_id, present in states.items():
-            task, state = self._tasks[task_id], task_state(present)
-            if (previous := task.state) != state:
+        for task_id, shift in self._shifts.items():
+            task = self._tasks[task_id]
+            self._set(task, counts=dict(Counter(task.counts) + shift))
+            if (previous := task.state) != (state := task_state(task.counts)):
                 self._set(task, state=state, finished_at=self.now if state in FINAL_TASK_STATES else None)
                 self._task_event(task, previous)
         self._write_rows()

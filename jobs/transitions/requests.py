@@ -6,7 +6,7 @@ from jcs_common import audit
 from jcs_common.errors import Conflict
 from jobs import pins
 from jobs.models import Attempt, Job, Sweep, Task
-from jobs.states import FINAL, UNPLACED, UNSUCCESSFUL, JobState, Outcome, Phase, Reason
+from jobs.states import FINAL, UNPLACED, UNSUCCESSFUL, JobState, Outcome, Phase, Priority, Reason
 from jobs.transitions import endings
 from jobs.transitions.dependants import finished_sweeps, has_unmet_needs
 from jobs.transitions.ledger import Ledger, changing
@@ -102,6 +102,15 @@ def retry(task: Task, actor: str) -> None:
         for sweep in finished_sweeps(task.sweeps.values_list("pk", flat=True)):
             Sweep.objects.filter(pk=sweep.pk).update(due_at=ledger.now)
         endings.learn_from_attempts(ledger, [job for job, _ in jobs if job.attempt_count])
+
+
+def set_priority(task: Task, actor: str, priority: Priority) -> None:
+    """It orders the jobs that have yet to be placed, and their retries."""
+    if task.owner:
+        raise Conflict(f"The task {task.name!r} belongs to {task.owner}. Change the priority there.", code="owned")
+    with changing([task.pk], actor) as ledger:
+        audit.record("set_priority", task, task.project, priority={"from": task.priority, "to": priority})
+        ledger.set_priority(task.pk, priority)
 
 
 def _require_its_data(task: Task) -> None:

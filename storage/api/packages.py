@@ -1,4 +1,3 @@
-from itertools import chain
 from typing import Any
 
 from django.conf import settings
@@ -16,7 +15,6 @@ from rest_framework.response import Response
 from accounts.authentication import PROJECT_PARAMETER, caller_of, project_of
 from accounts.models import Project
 from clusters.models import Cluster
-from jcs_common import archives
 from jcs_common.definitions import by_name
 from jcs_common.errors import Invalid, NotFound
 from jcs_common.names import check_name
@@ -26,12 +24,10 @@ from jcs_common.web.definitions import DefinitionViewSet
 from storage import copies, packages, registering, trees, uploads
 from storage.api.serializers import PackageSerializer, RangeSerializer, StoreSerializer, VersionSerializer
 from storage.api.uploads import BYTES, LINES, blob_response, find_upload, layout_response, streamed
+from storage.archiving import TAR, as_tar
 from storage.definitions import StoreDefinition
-from storage.models import Package, Tree, Upload, Version
-from storage.sources import Files, layout_of, source_of
-from storage.transfers.relaying import relayed
+from storage.models import Package, Upload, Version
 
-TAR = "application/x-tar"
 _NAME = OpenApiParameter("name", str, "path")
 _NUMBER = OpenApiParameter("number", str, "path", description="A version number, or `latest`.")
 _CLUSTER = OpenApiParameter("cluster", str, "path")
@@ -41,6 +37,9 @@ _NEW_OR_SAME = {200: VersionSerializer, 201: VersionSerializer}
 class StoreViewSet(DefinitionViewSet):
     kind = StoreDefinition()
     serializer_class = StoreSerializer
+
+    def get_queryset(self) -> Any:
+        return super().get_queryset().prefetch_related("defaults__project")
 
 
 class RegistrationSpec(Schema):
@@ -154,10 +153,7 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
     @action(["GET"], detail=True)
     def archive(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
         """Pull the version as a tar archive."""
-        version = self.get_object()
-        mtime = int(version.created_at.timestamp())
-        members = (archives.member(entry, chunks, mtime=mtime) for entry, chunks in _files(version.content))
-        return streamed(archives.gathered(chain(chain.from_iterable(members), [archives.END])), TAR)
+        return streamed(as_tar(self.get_object()), TAR)
 
     @extend_schema(parameters=[_NUMBER], responses={(200, LINES): OpenApiTypes.BINARY})
     @action(["GET"], detail=True)
@@ -193,12 +189,3 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
         _changeable_project(request)
         copies.withdraw(self.get_object(), by_name(Cluster.objects.all(), cluster))
         return Response(status=204)
-
-
-def _files(tree: Tree) -> Files:
-    if tree.cluster_id:
-        yield from relayed(tree, trees.new_manifest())
-        return
-    source = source_of(tree)
-    with layout_of(tree) as layout:
-        yield from source.files(source.complete(layout))

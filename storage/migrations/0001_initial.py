@@ -1,7 +1,9 @@
 import uuid
 
+import django.contrib.postgres.indexes
 import django.db.models.deletion
 import django.db.models.functions.datetime
+import django.db.models.functions.text
 from django.conf import settings
 from django.db import migrations, models
 
@@ -14,7 +16,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("accounts", "0001_initial"),
+        ("accounts", "0002_trigrams"),
         ("clusters", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
@@ -56,7 +58,10 @@ class Migration(migrations.Migration):
                 (
                     "project",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="packages", to="accounts.project"
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="packages",
+                        to="accounts.project",
                     ),
                 ),
             ],
@@ -325,6 +330,19 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "package version",
             },
+        ),
+        migrations.AddIndex(
+            model_name="package",
+            index=models.Index(fields=["project", "id"], name="package_by_project"),
+        ),
+        migrations.AddIndex(
+            model_name="package",
+            index=django.contrib.postgres.indexes.GinIndex(
+                django.contrib.postgres.indexes.OpClass(
+                    django.db.models.functions.text.Upper("name"), name="gin_trgm_ops"
+                ),
+                name="package_by_part_of_name",
+            ),
         ),
         migrations.AddConstraint(
             model_name="package",

@@ -2,17 +2,19 @@ from django.contrib.auth.models import User
 from django.db import models
 
 from accounts.models import Project
+from jcs_common.indexes import newest_by, searchable_names
 from storage.models.content import Tree
 
 
 class Package(models.Model):
-    project = models.ForeignKey(Project, models.PROTECT, related_name="packages")
+    project = models.ForeignKey(Project, models.PROTECT, related_name="packages", db_index=False)
     name = models.CharField()
     last_number = models.PositiveIntegerField(default=0, help_text="Version numbers are never used twice.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="package_name_in_project")]
+        indexes = [newest_by("package", "project"), searchable_names("package")]
 
     def __str__(self) -> str:
         return self.name

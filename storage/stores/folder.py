@@ -10,6 +10,7 @@ from typing import IO
 from jcs_common.archives import CHUNK
 from storage.stores.base import Objects, StoreUnavailable
 
+DRAFTS = "jcs-incoming"
 _ABANDONED_AFTER = 3600
 
 
@@ -17,7 +18,7 @@ class FolderObjects(Objects):
     def __init__(self, root: str) -> None:
         self.url, self._root = root, Path(root)
         # Nothing but `create` makes this folder, so an unmounted disk is an error and not an empty store.
-        self._incoming = self._root / "jcs-incoming"
+        self._incoming = self._root / DRAFTS
 
     def create(self) -> None:
         with self._failing_as_unavailable():

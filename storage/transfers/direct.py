@@ -89,7 +89,7 @@ class Direct:
                 elif word == "blob":
                     blob = uploads.hold(upload, checked_sha256(values[0]))
                     if blob.digest in sending or uploads.is_stored(upload, blob):
-                        meter.advance(values[1])
+                        meter.skip(values[1])
                         _tell(call, None)
                     else:
                         sending[blob.digest] = blob

@@ -9,9 +9,13 @@ from django.db import connection
 
 from clusters.shells.base import Shell
 from jcs_common.database import DATABASE_DOWN
+from jcs_common.metrics import Counter
 
 logger = logging.getLogger(__name__)
 
+BYTES_MOVED = Counter(
+    "jcs_transfer_bytes_total", "Bytes moved in to a cluster or out of it.", ("cluster", "direction", "way")
+)
 _REPORT_EVERY = 0.5
 
 
@@ -20,16 +24,21 @@ class Stopped(Exception):
 
 
 class Meter:
-    def __init__(self) -> None:
-        self.done = 0
+    def __init__(self, cluster: str, direction: str) -> None:
+        self.done, self._labels = 0, (cluster, direction)
         self.is_direct = self.is_stopped = False
         self._lock = threading.Lock()
 
-    def advance(self, size: int) -> None:
+    def skip(self, size: int) -> None:
+        """These bytes were there already."""
         if self.is_stopped:
             raise Stopped
         with self._lock:
             self.done += size
+
+    def advance(self, size: int) -> None:
+        self.skip(size)
+        BYTES_MOVED.add(*self._labels, "direct" if self.is_direct else "worker", amount=size)
 
     def counting(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -38,9 +47,9 @@ class Meter:
 
 
 @contextmanager
-def metered(shell: Shell, report: Callable[[Meter], bool]) -> Iterator[Meter]:
+def metered(meter: Meter, shell: Shell, report: Callable[[Meter], bool]) -> Iterator[Meter]:
     """While the block runs, another thread calls `report`. Once that says False, the block raises `Stopped`."""
-    meter, finished = Meter(), threading.Event()
+    finished = threading.Event()
 
     def watch() -> None:
         try:

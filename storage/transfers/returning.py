@@ -15,7 +15,9 @@ from storage.transfers.remote import Remote, timeout_for
 _SURVEY_TIMEOUT = 600
 _SURVEY = """
 survey() {
-    if [ -L "$2" ] || [ ! -d "$2" ]; then
+    if [ ! -d "${2%/*}" ]; then
+        echo "$1 gone"
+    elif [ -L "$2" ] || [ ! -d "$2" ]; then
         echo "$1 missing"
     elif [ -r "$2" ] && [ -z "$(ls -A "$2")" ]; then
         echo "$1 empty"
@@ -36,6 +38,7 @@ class Folder:
     is_empty: bool = True
     size: int = 0
     file_count: int = 0
+    is_gone: bool = False  # With the folder around it, which no job removes by accident.
 
 
 def survey(remote: Remote, paths: Mapping[str, str]) -> dict[str, Folder]:
@@ -46,9 +49,10 @@ def survey(remote: Remote, paths: Mapping[str, str]) -> dict[str, Folder]:
 
 
 def _folder(path: str, said: str) -> Folder:
-    if said in ("missing", "empty"):
-        return Folder(path, exists=said == "empty", is_empty=said == "empty")
-    return Folder(path, True, False, *map(int, said.split()))
+    if said in ("gone", "missing", "empty"):
+        return Folder(path, exists=said == "empty", is_empty=said == "empty", is_gone=said == "gone")
+    size, file_count = map(int, said.split())
+    return Folder(path, True, False, size, file_count)
 
 
 def fetch(cluster: Cluster, remote: Remote, folder: Folder, upload: Upload, meter: Meter) -> Tree:

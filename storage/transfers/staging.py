@@ -69,7 +69,7 @@ def _send_batches(cluster: Cluster, draft: Draft, tree: Tree, meter: Meter) -> N
     with layout_of(tree) as layout, Background(_AT_ONCE) as background:
         for number, rows in enumerate(_batches(source.complete(layout))):
             if number in draft.done:
-                meter.advance(_size(rows))
+                meter.skip(_size(rows))
             elif direct:
                 background.start(partial(direct.fetch, draft, number, rows, source, meter))
             else:

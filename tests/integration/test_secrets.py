@@ -160,3 +160,11 @@ def test_a_key_that_cannot_be_decrypted_says_so_and_can_be_given_again(api, sett
 
     api.apply(definition)
     assert cluster("far").connect().config.ssh["key"] == KEY
+
+
+def test_a_body_and_a_query_that_name_different_projects_are_refused(api):
+    api.apply({"kind": "Project", "name": "vision"})
+
+    answer = api.post("secrets/?project=vision", {"name": "A", "value": "b", "project": "default"}, status=400)
+
+    assert answer["errors"][0]["attr"] == "project"

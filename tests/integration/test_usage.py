@@ -98,3 +98,7 @@ def test_a_bad_question_is_refused(api):
     ]:
         found = refusal(api, "GET", f"usage/?{query}")
         assert (found[1], words in found[2]) == (attr, True), found
+
+
+def test_a_mistyped_filter_does_not_read_as_no_usage(api):
+    assert "Did you mean 'local'?" in api.get("usage/?cluster=locl", status=400)["errors"][0]["detail"]

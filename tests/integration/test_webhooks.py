@@ -141,7 +141,7 @@ def test_what_a_dead_worker_had_claimed_is_sent_again_and_only_then(api, receive
 
 def test_deliveries_are_given_up_after_days_and_can_be_sent_again(api, receiver):
     secret = hook(api, receiver.url)
-    receiver.answer = lambda event: (500, {})
+    receiver.answer = lambda event: (503, {})
     api.submit(command="true")
     deliver()
     for rows, column in ((Webhook, "failing_since"), (Event, "timestamp")):
@@ -240,3 +240,28 @@ def test_a_bad_webhook_is_refused(api):
     for index in range(20):
         hook(api, **good | {"name": f"hook{index}"})
     check_refusals(api, "webhooks/", [(good, "limit_exceeded", None, "20 webhooks")])
+
+
+def test_a_handler_that_fails_on_one_type_holds_up_no_other(api, receiver):
+    secret = hook(api, receiver.url)
+    receiver.answer = lambda event: (500 if event["type"] == "job.queued" else 200, {})
+    api.post(f"tasks/{api.submit(command='true', sweep={'n': [1, 2, 3]})['id']}/cancel/")
+
+    delivering.deliver(Webhook.objects.get().pk)
+
+    assert receiver.events(secret)[-1]["type"] == "task.cancelled"
+    assert len(log(api, "state=pending")) == 3
+
+
+def test_an_operators_upkeep_does_not_exempt_a_teams_webhook_from_the_list(api, receiver, settings):
+    (ada,) = project_with(api, "vision", ada="admin")
+    settings.JCS_WEBHOOK_HOSTS = ["127.0.0.1"]
+    hook(ada, receiver.url)
+    api.call("PATCH", "webhooks/portal/?project=vision", {"events": ["task.*"]})
+    settings.JCS_WEBHOOK_HOSTS = []
+    api.post("webhooks/portal/rotate/?project=vision")
+
+    ada.submit(command="true")
+    deliver()
+
+    assert receiver.calls == []

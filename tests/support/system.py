@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -29,13 +30,14 @@ _MARKS = {
 
 
 def free_port():
-    """With the next one free too, for the gateway. They lie below those that the kernel hands to clients."""
+    """With the next two free too, for the gateway and Flower. They lie below those that the kernel hands to clients."""
     while True:
-        port = random.SystemRandom().randrange(2000, 10000, 2)
+        port = random.SystemRandom().randrange(2000, 9996, 4)
         with (
             suppress(OSError),
             socket.create_server(("127.0.0.1", port)),
             socket.create_server(("127.0.0.1", port + 1)),
+            socket.create_server(("127.0.0.1", port + 2)),
         ):
             return port
 
@@ -50,7 +52,8 @@ def user_environment(folder: Path):
 
 
 class System:
-    def __init__(self, folder: Path, home="home", program=JCS, **settings):
+    def __init__(self, folder: Path, home="home", program=JCS, options=(), **settings):
+        self.options = options
         self.folder, self.home, self.program, self.port = folder, folder / home, program, free_port()
         self.url, self.gateway = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.port + 1}"
         self.env = user_environment(folder) | {"JCS_HOME": str(self.home)} | settings
@@ -74,11 +77,15 @@ class System:
     def output(self):
         return (self.folder / "up.log").read_text()
 
+    @property
+    def password(self):
+        return re.search(r"password: (\S+)", self.output)[1]
+
     def start(self):
         file = self.home / "client.json"
         file.unlink(missing_ok=True)
         with (self.folder / "up.log").open("a") as log:
-            command = [self.program, "up", "--port", str(self.port)]
+            command = [self.program, "up", "--port", str(self.port), *self.options]
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
         eventually(lambda: file.exists() or self.process.poll() is not None, timeout=150, explain=lambda: self.output)
         assert file.exists(), self.output

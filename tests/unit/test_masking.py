@@ -1,5 +1,8 @@
 import json
-from urllib.parse import quote
+import re
+import shlex
+import subprocess
+from urllib.parse import quote, urlencode
 
 import pytest
 from hypothesis import given
@@ -45,6 +48,19 @@ def test_the_usual_ways_of_printing_a_value_are_masked(printed):
     value = 'it\'s a "päss"/word\n'.replace("\n", "")
 
     assert read(Mask([f"{value}\n"]), f"<{printed(value)}>".encode()) == b"<" + stars(printed(value)) + b">"
+
+
+@pytest.mark.parametrize("value", ['hunter2 pa/ss+w"rd', "it's$ecret`x`\\!", "#a,b(c)~[d]"])
+def test_what_real_programs_make_of_a_value_is_masked(value):
+    script = 'printf "%q\\n" "$V"; export -p | grep " V="; set -x; : "$V"'
+    shown = subprocess.run(["bash", "-c", script], env={"V": value}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    log = shown.stdout + f"{urlencode({'V': value})} {shlex.quote(value)}".encode()
+
+    assert re.sub(rb"declare -x|V=|[ \n'\"+:]", b"", read(Mask([value]), log)).strip(b"*") == b""
+
+
+def test_secrets_that_overlap_are_both_masked():
+    assert read(Mask(["abcdefgh1234", "1234wxyzWXYZ"]), b"abcdefgh1234wxyzWXYZ.") == b"*" * 20 + b"."
 
 
 def test_each_line_of_a_key_is_masked_whatever_comes_between():

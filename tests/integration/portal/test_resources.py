@@ -1,5 +1,6 @@
 from clusters.models import Cluster
 from tests.integration.harness import cluster
+from tests.integration.web.helpers import project_with
 
 
 def amounts(api, cluster_id):
@@ -39,3 +40,10 @@ def test_what_our_jobs_and_others_hold_is_not_available(api, scheduler, puppet):
     assert [free for free, *_ in amounts(api, 1001).values()] == [4.5, 12, 1, 100]
     north.update(status="draining")
     assert [free for free, *_ in amounts(api, 1001).values()] == [0] * 4
+
+
+def test_nothing_is_available_where_the_caller_may_not_run(api):
+    (ada,) = project_with(api, "vision", ada="member")
+    api.call("PATCH", "clusters/north/", {"projects": ["default"]})
+
+    assert (amounts(ada, 1001)["CPU", ""], amounts(ada, "south-1")["CPU", ""]) == ((0, 8, "core"), (8, 8, "core"))

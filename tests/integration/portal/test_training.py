@@ -121,14 +121,14 @@ def test_a_task_whose_data_never_came_cannot_start_by_any_route(api, scheduler):
     assert [round((t.hold_until - t.created_at).total_seconds() / 60) for t in Task.objects.all()] == [24 * 60] * 3
 
     result = {"packageID": 1, "status": False, "msg": "The disk is full."}
-    answer = api.pcm(
-        RUN, {"taskID": failed["taskID"], "scheduledDatas": [{"dataType": "dataset", "results": [result]}]}
-    )
+    failure = {"taskID": failed["taskID"], "scheduledDatas": [{"dataType": "dataset", "results": [result]}]}
+    answer = api.pcm(RUN, failure)
     api.pcm(CANCEL, {"taskID": cancelled["taskID"], "msg": "not needed"})
     Task.objects.filter(pk=expired["taskID"]).update(hold_until=Now())
     scheduler.tick()
 
-    assert answer["state"] == "failed"
+    assert (answer["state"], api.pcm(RUN, failure)) == ("failed", answer)
+    assert job_of(api, expired)["cluster"] == "north"
     assert [[job_of(api, each)[key] for key in ("state", "reason", "message")] for each in held] == [
         ["failed", "staging_failed", "The disk is full."],
         ["failed", "hold_expired", "Its portal did not call runTask in time."],
@@ -230,3 +230,18 @@ def test_every_answer_has_the_envelope(api):
         "message": 'Method "GET" not allowed.',
         "data": None,
     }
+
+
+def test_a_burst_of_held_tasks_is_spread_by_what_each_cluster_has_been_promised(api):
+    four = [{"type": "CPU", "number": 4}]
+    body = order(candidate(NORTH, resources=four), candidate(SOUTH, resources=four))
+
+    held = at_once([partial(Api.of("admin").pcm, CREATE, body) for _ in range(8)])
+
+    assert sorted(each["clusterID"] for each in held) == [NORTH] * 4 + [SOUTH] * 4
+
+
+def test_two_items_with_one_id_are_not_taken_for_the_same(api):
+    body = order(candidate(NORTH), dataset=[item(0, {NORTH: "/a"}), item(0, {NORTH: "/b"})])
+
+    assert "dataDistributes.dataset.1.packageID: An earlier dataset" in api.pcm(CREATE, body, status=400)

@@ -1,0 +1,17 @@
+"""Importing this registers every page."""
+
+import django.contrib.auth.admin  # noqa: F401
+import django_celery_beat.admin  # noqa: F401  Ours replace theirs, so theirs come first.
+
+from console.admin import (  # noqa: F401
+    accounts,
+    beat,
+    clusters,
+    events,
+    inference,
+    internals,
+    jobs,
+    queues,
+    storage,
+    tasks,
+)

@@ -1,0 +1,172 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin
+from django.contrib.auth import admin as auth_admin
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import PermissionDenied
+from django.forms import ModelForm, ValidationError
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from unfold import forms
+
+from accounts.access import Caller
+from accounts.authentication import admin_caller
+from accounts.definitions import ProjectDefinition
+from accounts.models import Project, Secret, Token
+from accounts.secrets import SecretSpec, delete_secret, set_secret
+from accounts.tokens import issue_token, revoke_token
+from console import columns
+from console.base import AuditedAdmin, ReadOnlyAdmin
+from console.definitions import DefinitionAdmin, deleting, project_names
+from console.links import page_of
+from console.operations import Operation
+from console.spec_forms import Layout, SpecForm, Style
+from jcs_common.errors import Refusal, Throttled
+from jcs_common.names import check_name
+from jcs_common.schema import Reference
+
+admin.site.unregister([User, Group])
+
+
+class LoginForm(forms.AuthenticationForm):
+    def clean(self) -> Any:
+        try:
+            return super().clean()
+        except Throttled as refusal:
+            raise ValidationError(str(refusal)) from None
+
+
+admin.site.login_form = LoginForm
+
+
+@admin.register(User)
+class UserAdmin(auth_admin.UserAdmin[User], AuditedAdmin):
+    form = forms.UserChangeForm
+    add_form = forms.UserCreationForm
+    change_password_form = forms.AdminPasswordChangeForm
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        deleted, counts, forbidden, protected = super().get_deleted_objects(objs, request)
+        # Nobody may delete a token or a membership by itself, but they go with their user.
+        return deleted, counts, set() if request.user.is_superuser else forbidden, protected
+
+
+@admin.register(Group)
+class GroupAdmin(auth_admin.GroupAdmin, AuditedAdmin):
+    pass
+
+
+@admin.register(Project)
+class ProjectAdmin(DefinitionAdmin):
+    kind_for = ProjectDefinition
+    example = "name: vision\nmembers: {admin: admin}\n"
+    layout = Layout(examples={"members": "USERNAME: member\nOTHER: viewer"})
+    list_display = ["name", columns.brief("description"), columns.ago("created_at", "created")]
+    operations = [
+        deleting(
+            ProjectDefinition,
+            "Its secrets, webhooks and events go with it. One that has tasks or packages cannot be deleted.",
+        )
+    ]
+
+
+class TokenForm(ModelForm[Token]):
+    def clean_name(self) -> str:
+        try:
+            return check_name(self.cleaned_data["name"], settings.JCS_LIMITS.name_length)
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
+
+    def clean_project(self) -> Any:
+        user, project = self.cleaned_data.get("user"), self.cleaned_data["project"]
+        if user and project and not Caller(user).projects().contains(project):
+            raise ValidationError(f"{user} is not a member of this project.")
+        return project
+
+
+@admin.register(Token)
+class TokenAdmin(ReadOnlyAdmin):
+    form = TokenForm
+    list_display = [
+        "name",
+        "user",
+        "project",
+        "is_portal",
+        *(columns.ago(f"{name}_at", name.replace("_", " ")) for name in ("created", "expires", "last_used", "revoked")),
+    ]
+    list_select_related = ["user", "project"]
+    search_fields = ["name", "user__username"]
+    operations = [
+        Operation(
+            "revoke",
+            "Revoke",
+            "key_off",
+            lambda token, _: revoke_token(token),
+            "Revoked",
+            "Whatever uses it is locked out at once. This cannot be undone.",
+            applies=lambda token: not token.revoked_at,
+        )
+    ]
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_operate_permission(request)
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return [
+            "name",
+            "user",
+            "project",
+            "is_portal",
+            "expires_at",
+            *(["created_at", "last_used_at", "revoked_at"] if obj else []),
+        ]
+
+    def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        token, secret = issue_token(obj.user, obj.name, obj.project, expires_at=obj.expires_at, is_portal=obj.is_portal)
+        obj.pk, request.new_token = token.pk, secret  # type: ignore[attr-defined]
+
+    def response_add(self, request: HttpRequest, obj: Token, post_url_continue: Any = None) -> Any:
+        return self.show_once(request, obj, "token", request.new_token)  # type: ignore[attr-defined]
+
+
+class _SecretInProject(SecretSpec):
+    project: Reference
+
+
+@admin.register(Secret)
+class SecretAdmin(ReadOnlyAdmin):
+    list_display = ["name", "project", "updated_by", columns.ago("updated_at", "updated")]
+    fields = ["name", "project", "updated_by", "updated_at"]
+    list_filter = ["project"]
+    list_select_related = ["project"]
+    search_fields = ["name"]
+    operations = [
+        Operation(
+            "delete",
+            "Delete",
+            "delete",
+            lambda secret, _: delete_secret(secret),
+            "Deleted",
+            "Jobs that name it can no longer start.",
+            removes=True,
+        )
+    ]
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_operate_permission(request)
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        layout = Layout({"": ["project", "name", "value"]}, {"value": Style.TEXT}, {"project": project_names})
+        form, back = SpecForm(request.POST or None, _SecretInProject, layout, {}), page_of(Secret, "changelist")
+        if form.is_valid():
+            try:
+                spec, caller = _SecretInProject.parse(form.document().data, settings.JCS_LIMITS), admin_caller(request)
+                _, is_new = set_secret(caller.project(spec.project), spec, caller.user)
+            except Refusal as refusal:
+                form.refuse(refusal)
+            else:
+                self.message_user(request, f"Secret {spec.name} {'created' if is_new else 'replaced'}.", "success")
+                return HttpResponseRedirect(back)
+        return self.render(request, "console/form.html", "Set a secret", {"form": form, "back": back})

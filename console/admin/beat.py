@@ -1,0 +1,73 @@
+"""The beat schedule, in words that fit JCS's steps."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django_celery_beat import models
+
+from console import columns
+from console.base import AuditedAdmin
+from console.widgets import text_input
+from jcs_common.intervals import interval_of
+from jcs_common.quantities import format_duration, parse_duration
+
+admin.site.unregister(
+    [models.PeriodicTask, models.IntervalSchedule, models.CrontabSchedule, models.SolarSchedule, models.ClockedSchedule]
+)
+admin.site.register(models.CrontabSchedule, AuditedAdmin)
+
+
+def _every(entry: Any) -> str:
+    return format_duration(int(entry.interval.schedule.run_every.total_seconds())) if entry.interval else ""
+
+
+class EntryForm(forms.ModelForm[Any]):
+    every = forms.CharField(required=False, widget=text_input(), help_text="Like 1s, 30s or 1h. Or choose a crontab.")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["every"] = _every(self.instance)
+        self.fields["enabled"].help_text = "Beat picks up a change within seconds, and it outlasts a restart."
+        self.fields["crontab"].label, self.fields["crontab"].help_text = "Crontab", "In place of Every."
+
+    def clean_every(self) -> int | None:
+        try:
+            seconds = parse_duration(text) if (text := self.cleaned_data["every"]) else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+        if seconds == 0:
+            raise forms.ValidationError("This must be at least 1s.")
+        return seconds
+
+    def clean(self) -> dict[str, Any]:
+        seconds = self.cleaned_data.get("every")
+        if not self.errors and bool(seconds) == bool(self.cleaned_data.get("crontab")):
+            self.add_error("every", "Give either this or a crontab.")
+        if self.errors:
+            self.cleaned_data["crontab"] = self.instance.crontab  # Or the model would complain as well.
+        else:
+            self.instance.interval = interval_of(seconds) if seconds else None
+        return self.cleaned_data
+
+
+@admin.register(models.PeriodicTask)
+class EntryAdmin(AuditedAdmin):
+    """Each start adds the entries that are missing, so one is disabled rather than deleted."""
+
+    form = EntryForm
+    fields = ["name", "task", "description", "enabled", "every", "crontab"]
+    readonly_fields = ["name", "task", "description"]
+    list_display = ["name", "enabled", "when", columns.brief("description")]
+    list_select_related = ["interval", "crontab"]
+    ordering = ["pk"]
+    actions = None
+
+    def when(self, entry: Any) -> str:
+        return f"every {_every(entry)}" if entry.interval else str(entry.scheduler)
+
+    def has_add_permission(self, request: Any) -> bool:
+        return False
+
+    def has_delete_permission(self, request: Any, obj: Any = None) -> bool:
+        return False

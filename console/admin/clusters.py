@@ -1,0 +1,177 @@
+from collections import Counter
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, Sum
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
+
+from accounts.access import Caller
+from clusters.catalogue import FlavourDefinition, ImageDefinition
+from clusters.definitions import ClusterDefinition
+from clusters.drivers.registry import drivers
+from clusters.health import probe
+from clusters.models import Cluster, ClusterStatus, Flavour, Image
+from clusters.resources import Node, total_of
+from console import columns
+from console.base import Context
+from console.definitions import DefinitionAdmin, deleting, setting_status
+from console.operations import Operation
+from console.spec_forms import Layout, Style
+from console.templatetags.console import meters
+from jcs_common.errors import Conflict
+from jobs.models import Attempt
+from jobs.services.operate import is_unheard
+from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER
+from monitoring import standing
+from storage import cache
+from storage.models import CopyState
+
+_NODES_SHOWN, _ROWS_SHOWN = 200, 20
+_RESOURCES = "cpu: 16\nmemory: 64Gi\ngpu: A100:4"
+
+
+def _kind(_: object) -> ClusterDefinition:
+    return ClusterDefinition()
+
+
+def _options_by_driver() -> str:
+    listed = ((name, ", ".join(each.options_schema.model_fields)) for name, each in sorted(drivers().items()))
+    return format_html("<ul>{}</ul>", format_html_join("", "<li><b>{}</b>: {}</li>", listed))
+
+
+def _check(cluster: Cluster, _: Caller) -> None:
+    if cluster.status == ClusterStatus.OFFLINE:
+        raise Conflict("It is offline, so it is not contacted.")
+    if not cluster.reachable_from_here:
+        raise Conflict(f"Only {cluster.machine} can check it; its page shows what that last found.")
+    if not probe(cluster):
+        raise Conflict(f"It is unreachable. {cluster.message}")
+
+
+@admin.register(Cluster)
+class ClusterAdmin(DefinitionAdmin):
+    kind_for = _kind
+    example = "name: small\ndriver: local\nprojects: [default]\ncapacity: {cpu: 2, memory: 4Gi}\n"
+    layout = Layout(
+        sections={
+            "": ["name", "driver", "status", "projects", "workdir", "options", "capacity", "setup"],
+            "SSH login, for the drivers ssh and slurm": [
+                f"ssh.{name}" for name in ("host", "port", "user", "key_file", "key", "known_hosts")
+            ],
+        },
+        styles={
+            **dict.fromkeys(["setup", "ssh.key", "ssh.known_hosts"], Style.TEXT),
+            **dict.fromkeys(["node_groups", "ssh.jump"], Style.YAML),
+        },
+        choices={"driver": lambda: sorted(drivers(), key=lambda name: (name != "local", name))},
+        examples={
+            "projects": "all",
+            "workdir": "/scratch/jcs",
+            "options": "partition: gpu",
+            "capacity": _RESOURCES,
+            "setup": "module load cuda",
+            "ssh.host": "login.example.org",
+            "ssh.port": "22",
+            "ssh.key_file": "~/.ssh/jcs",
+            "default_resources": "cpu: 4",
+            "node_groups": "- resources: {cpu: 64, gpu: H100:8}\n  max_nodes: 4",
+            "accelerator_names": "A100: NVIDIA-A100-SXM4-80GB",
+            "bootstrap": "direct",
+        },
+        more_help={"options": _options_by_driver},
+    )
+    list_display = [
+        "name",
+        "driver",
+        columns.badge("status"),
+        columns.badge("health"),
+        "jobs",
+        "in_use",
+        columns.brief("message"),
+    ]
+    list_filter = ["status", "health", "driver"]
+    page_template = "console/cluster.html"
+    operations = [
+        Operation("probe", "Test connection", "network_check", _check, "Healthy"),
+        setting_status(_kind, ClusterStatus.ONLINE, "online", "Bring online", "play_arrow"),
+        setting_status(_kind, ClusterStatus.DRAINING, "drain", "Drain", "hourglass_bottom"),
+        setting_status(
+            _kind,
+            ClusterStatus.OFFLINE,
+            "offline",
+            "Take offline",
+            "power_off",
+            "JCS stops contacting it. Jobs there run on, but their ends are not seen and they cannot be cancelled.",
+        ),
+        deleting(_kind, "JCS forgets its credentials and its cache. Its workdir is left as it is."),
+    ]
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        for cluster, each in zip(listing.result_list, standing.of_clusters(list(listing.result_list)), strict=True):
+            cluster.standing = each
+        return listing
+
+    def jobs(self, cluster: Any) -> str:
+        return f"{cluster.standing.attempts:,}"
+
+    def in_use(self, cluster: Any) -> str:
+        return meters(cluster.standing.uses)
+
+    def stored(self, request: HttpRequest, row: Cluster) -> dict[str, Any]:
+        """Left out, `projects` would keep what it has."""
+        return super().stored(request, row) | ({"projects": "all"} if row.projects is None else {})
+
+    def page_context(self, request: HttpRequest, row: Cluster) -> Context:
+        nodes, copies = sorted(row.nodes or [], key=lambda node: not node.problem), cache.on(row)
+        ours = _held_by_node(row) if not row.abilities.picks_nodes else {}
+        attempts = row.attempts.filter(phase__in=NEEDS_CLUSTER).select_related("job__task").defer("job__task__document")
+        held = copies.filter(state=CopyState.READY).aggregate(count=Count("pk"), size=Sum("size", default=0))
+        return super().page_context(request, row) | {
+            "standing": standing.of_clusters([row])[0],
+            "nodes": [
+                (node, _types(node), _uses(node, ours.get(node.name, node.used))) for node in nodes[:_NODES_SHOWN]
+            ],
+            "node_count": len(nodes),
+            "attempts": [(each, is_unheard(each)) for each in attempts.order_by("placed_at")[:_ROWS_SHOWN]],
+            "cache": held | {"uses": [standing.Use("cache", held["size"], row.cache_size)] if row.cache_size else []},
+            "copies": copies.prefetch_related("tree__versions__package").order_by("-used_at")[:_ROWS_SHOWN],
+        }
+
+
+def _held_by_node(cluster: Cluster) -> dict[str, Counter[str]]:
+    """Where JCS picks the nodes, the cluster itself reports no use."""
+    held: dict[str, Counter[str]] = {}
+    attempts = Attempt.objects.filter(cluster=cluster, phase__in=HOLDS_CAPACITY)
+    for cpu, memory, shares in attempts.values_list("cpu", "memory", "shares"):
+        for share in shares:
+            devices = {kind: len(ids) for kind, ids in share["devices"].items()}
+            held.setdefault(share["node"], Counter()).update(devices, cpu=cpu, memory=memory)
+    return held
+
+
+def _types(node: Node) -> str:
+    return ", ".join(sorted({device.type for device in node.devices} - {""}))
+
+
+def _uses(node: Node, used: Any) -> list[standing.Use]:
+    return [standing.Use(name, used.get(name, 0), total) for name, total in total_of([node]).items() if total]
+
+
+@admin.register(Flavour)
+class FlavourAdmin(DefinitionAdmin):
+    kind_for = lambda _: FlavourDefinition()  # noqa: E731
+    example = "name: gpu-small\nresources: {cpu: 4, memory: 16Gi, gpu: 1}\n"
+    layout = Layout(examples={"resources": _RESOURCES})
+    list_display = ["name", columns.pairs("resources")]
+    operations = [deleting(kind_for, "New tasks that name it are refused. Stored jobs keep their resources.")]
+
+
+@admin.register(Image)
+class ImageAdmin(DefinitionAdmin):
+    kind_for = lambda _: ImageDefinition()  # noqa: E731
+    example = "name: python\nreference: python:3.12-slim\n"
+    layout = Layout(examples={"reference": "python:3.12-slim", "clusters": "hpc: /images/python.sif"})
+    list_display = ["name", "reference", columns.pairs("clusters")]
+    operations = [deleting(kind_for, "New tasks that name it are refused, and queued jobs that name it cannot start.")]

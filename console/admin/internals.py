@@ -1,0 +1,33 @@
+"""Rows that an operator seldom needs. They are here so that nothing is hidden."""
+
+from django.contrib import admin
+from django.db.models import Model
+
+from accounts.models import Membership, RetiredSecret
+from console.base import ReadOnlyAdmin
+from inference.models import Checkup, Gateway, Revision
+from jobs.models import AttemptLog, Dependency, Installation, JobInput, LineWait
+from portal.models import Handover
+from storage.models import Blob, ProjectStore, Tree, Upload
+
+
+def _list(model: type[Model], columns: str, related: str = "", hidden: str = "") -> None:
+    options = {"list_display": columns.split(), "list_select_related": related.split(), "exclude": hidden.split()}
+    admin.site.register(model, ReadOnlyAdmin, **options)
+
+
+_list(Membership, "user project role", "user project")
+_list(RetiredSecret, "name project retired_at", "project")
+_list(Revision, "__str__ model created_at ready_at", "service")
+_list(Checkup, "attempt passed_at failures message checked_at", "attempt__job__task")
+_list(Gateway, "name reported_at missed")
+_list(AttemptLog, "attempt rank size store", "attempt__job__task store")
+_list(Dependency, "job needs needs_sweep", "job__task needs__task needs_sweep__task")
+_list(JobInput, "job name cluster version source", "job__task version__package source__task")
+_list(LineWait, "shape reason message")
+_list(Installation, "key set_up_at job_loop_at")
+_list(Handover, "task cluster", "task")
+_list(ProjectStore, "project store", "project store")
+_list(Tree, "__str__ project store size file_count", "project store cluster", hidden="blobs")
+_list(Blob, "__str__ store size is_garbage", "store")
+_list(Upload, "id project store used_at", "project store", hidden="blobs")

@@ -1,0 +1,202 @@
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http.response import HttpResponseBase
+from django.urls import URLPattern
+
+from clusters.models import Cluster
+from console import columns, timeline
+from console.admin.tasks import CANCEL_WARNING
+from console.base import Context, ReadOnlyAdmin, named_like
+from console.downloads import download
+from console.operations import Operation
+from console.templatetags.console import brief
+from console.widgets import as_yaml
+from events.models import Event, subject_of
+from jcs_common import database
+from jcs_common.errors import Invalid, Refusal
+from jcs_common.names import normalise
+from jcs_common.web.pagination import is_number
+from jobs.models import Attempt, Job, JobInput, Task
+from jobs.services import explain, logs
+from jobs.services.operate import is_unheard, write_off
+from jobs.services.transfers import Transfers
+from jobs.services.waits import Waits
+from jobs.states import FINAL, NEEDS_CLUSTER, UNPLACED, UNSUCCESSFUL, JobState
+from jobs.transitions import requests
+
+_ATTEMPTS_SHOWN, _EVENTS_SHOWN, _LOG_SHOWN = 10, 100, 256 << 10
+
+
+class ClusterFilter(admin.SimpleListFilter):
+    title = parameter_name = "cluster"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(Cluster.objects.order_by("name").values_list("name", "name"))
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Job]) -> QuerySet[Job]:
+        return queryset.filter(cluster=self.value()) if self.value() else queryset
+
+
+def _can_be_written_off(attempt: Attempt) -> bool:
+    return attempt.phase in NEEDS_CLUSTER and is_unheard(attempt)
+
+
+@admin.register(Job)
+class JobAdmin(ReadOnlyAdmin):
+    list_display = [
+        "id",
+        "__str__",
+        columns.badge("state"),
+        "cluster",
+        "attempt_count",
+        "about",
+        columns.ago("created_at", "submitted"),
+    ]
+    list_display_links = ["id", "__str__"]
+    list_filter = ["state", "queue", ClusterFilter]
+    search_fields = ["name"]
+    search_help_text = "An id, part of a task's name, or TASK/JOB"
+    page_template = "console/job.html"
+    operations = [
+        Operation(
+            "retry",
+            "Retry its task",
+            "replay",
+            lambda job, caller: requests.retry(job.task, caller.user.username),
+            "Retried",
+            applies=lambda job: job.state in UNSUCCESSFUL and not (job.task.owner or job.task.hold_until),
+        ),
+        Operation(
+            "fetch",
+            "Fetch what it wrote",
+            "download",
+            lambda job, caller: requests.fetch(job, None, caller.user.username),
+            "Being fetched",
+            applies=lambda job: job.attempts.filter(kept_until__gt=database.now(), is_fetching=False).exists(),
+        ),
+        Operation(
+            "cancel",
+            "Cancel",
+            "cancel",
+            lambda job, caller: requests.cancel(job.task, caller.user.username, only=job),
+            "Asked to stop",
+            CANCEL_WARNING,
+            applies=lambda job: job.state not in (*FINAL, JobState.STOPPING),
+        ),
+    ]
+
+    @admin.display(description="message")
+    def about(self, job: Any) -> str:
+        return brief(job.waits.of(job)[1])
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
+        return Job.objects.select_related("task").defer("recipe", "task__document")
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing, waits = super().get_changelist_instance(request), Waits()
+        for job in listing.result_list:
+            job.waits = waits
+        return listing
+
+    def search(self, rows: QuerySet[Job], term: str) -> QuerySet[Job]:
+        if is_number(term):
+            return rows.filter(pk=term)
+        task, _, name = term.partition("/")
+        if name:
+            return rows.filter(task__name__iexact=normalise(task), name=normalise(name))
+        return rows.filter(task__in=named_like(Task.objects.all(), task))
+
+    def page_context(self, request: HttpRequest, row: Job) -> Context:
+        now, (reason, message) = database.now(), Waits().of(row)
+        attempts = row.attempts.select_related("cluster", "partial_output__package").order_by("-number")
+        inputs = row.inputs.filter(cluster__in=["", row.cluster]).select_related(*JobInput.TO_PACKAGE)
+        return {
+            "reason": reason,
+            "message": message,
+            "explanation": explain.explain(row) if row.state in (*UNPLACED, JobState.PENDING) else None,
+            "wait": timeline.of_wait(row, now),
+            "attempts": [
+                (each, timeline.of_attempt(each, now), _can_be_written_off(each)) for each in attempts[:_ATTEMPTS_SHOWN]
+            ],
+            "transfers": Transfers().of(row),
+            "inputs": inputs.order_by("name"),
+            "events": Event.objects.filter(subject=subject_of(row)).order_by("-pk")[:_EVENTS_SHOWN],
+            "recipe": as_yaml({name: value for name, value in (row.recipe | row.demand).items() if value}),
+            "ranks": row.get_demand().nodes,
+        }
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("<int:object_id>/log/", self.log_view, "log"), *super().get_urls()]
+
+    def log_view(self, request: HttpRequest, object_id: int) -> HttpResponseBase:
+        """A page of it from `offset`, else its end; or with `download`, all of it."""
+        job = self.row_to_show(request, str(object_id))
+        try:
+            attempt, rank, offset = (_number(request, name) for name in ("attempt", "rank", "offset"))
+            if "download" in request.GET:
+                return download(
+                    _whole_log(job, attempt, rank or 0), f"{job.task}-{job.name}.log", "text/plain; charset=utf-8"
+                )
+            if offset is None:
+                offset = max(logs.size_of(job, attempt, rank or 0) - _LOG_SHOWN, 0)
+            page = logs.read_log(job, offset, attempt, rank or 0)
+        except Refusal as refusal:
+            if "download" in request.GET:
+                return HttpResponse(str(refusal), "text/plain; charset=utf-8", refusal.status)
+            return JsonResponse({"problem": str(refusal)})
+        return JsonResponse(
+            asdict(page) | {"offset": offset, "attempts": job.attempt_count, "is_over": job.state in FINAL}
+        )
+
+
+def _number(request: HttpRequest, name: str) -> int | None:
+    if (text := request.GET.get(name)) and not (is_number(text) and len(text) < (16 if name == "offset" else 9)):
+        raise Invalid("Expected a whole number.", attr=name)
+    return int(text) if text else None
+
+
+def _whole_log(job: Job, number: int | None, rank: int) -> Iterator[bytes]:
+    """As far as it had got, since a running one may grow faster than it is read."""
+    offset, size = 0, logs.size_of(job, number, rank)
+    while offset < size and (page := logs.read_log(job, offset, number, rank)).next_offset > offset:
+        yield page.text.encode()
+        offset, number = page.next_offset, page.attempt
+
+
+@admin.register(Attempt)
+class AttemptAdmin(ReadOnlyAdmin):
+    list_display = [
+        "__str__",
+        columns.badge("state"),
+        "reason",
+        "cluster_name",
+        "exit_code",
+        columns.ago("placed_at", "placed"),
+    ]
+    list_filter = ["phase", "cluster"]
+    search_fields = ["key"]
+    search_help_text = "Its key on the cluster, or its job's id"
+    exclude = ["copies"]
+    operations = [
+        Operation(
+            "write_off",
+            "Write off",
+            "delete_forever",
+            lambda attempt, caller: write_off(attempt, caller.user.username),
+            "Written off",
+            "Do this only if its cluster is gone for good. JCS stops waiting for word of it, and may run the job again"
+            " elsewhere while this attempt still runs. Its output and its log are given up.",
+            applies=_can_be_written_off,
+        )
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Attempt]:
+        return Attempt.objects.select_related("job__task").defer("job__recipe", "job__task__document")
+
+    def search(self, rows: QuerySet[Attempt], term: str) -> QuerySet[Attempt]:
+        return rows.filter(job=int(term)) if is_number(term) else rows.filter(key=term)

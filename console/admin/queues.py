@@ -1,0 +1,78 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+
+from console import columns
+from console.base import Context
+from console.definitions import DefinitionAdmin, deleting, setting_status
+from console.spec_forms import Layout
+from console.templatetags.console import meters
+from jobs.definitions import QueueDefinition
+from jobs.models import Job, Queue, QueueStatus
+from jobs.services.waits import Waits
+from jobs.states import JobState
+from monitoring import standing
+
+_WAITING_SHOWN = 20
+
+
+def _kind(_: object) -> QueueDefinition:
+    return QueueDefinition()
+
+
+def allowed(names: list[str] | None) -> str:
+    return "all" if names is None else ", ".join(names) or "none"
+
+
+@admin.register(Queue)
+class QueueAdmin(DefinitionAdmin):
+    kind_for = _kind
+    example = "name: research\nclusters: [local]\nquota: {gpu: 8}\n"
+    layout = Layout(
+        examples={"clusters": "all", "projects": "all", "quota": "gpu: 8\ncpu: 128", "user_quota": "gpu: 4"}
+    )
+    list_display = [
+        "name",
+        columns.badge("status"),
+        "queued",
+        "in_use",
+        columns.pairs("user_quota", "user quota"),
+        "weight",
+        "on_clusters",
+        "for_projects",
+    ]
+    list_filter = ["status"]
+    page_template = "console/queue.html"
+    operations = [
+        setting_status(_kind, QueueStatus.OPEN, "open", "Open", "play_arrow"),
+        setting_status(_kind, QueueStatus.PAUSED, "pause", "Pause", "pause"),
+        setting_status(_kind, QueueStatus.CLOSED, "close", "Close", "block"),
+        deleting(_kind, "Only a queue that has never had a task can be deleted. Close the others."),
+    ]
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        for queue, each in zip(listing.result_list, standing.of_queues(list(listing.result_list)), strict=True):
+            queue.standing = each
+        return listing
+
+    def queued(self, queue: Any) -> str:
+        return f"{queue.standing.queued:,}"
+
+    def in_use(self, queue: Any) -> str:
+        return meters(queue.standing.uses)
+
+    @admin.display(description="clusters")
+    def on_clusters(self, queue: Queue) -> str:
+        return allowed(queue.clusters)
+
+    @admin.display(description="projects")
+    def for_projects(self, queue: Queue) -> str:
+        return allowed(queue.projects)
+
+    def page_context(self, request: HttpRequest, row: Queue) -> Context:
+        queued = Job.objects.filter(queue=row, state=JobState.QUEUED).select_related("task__user")
+        first, waits = queued.defer("recipe", "task__document").order_by("-priority", "pk")[:_WAITING_SHOWN], Waits()
+        found = {"standing": standing.of_queues([row])[0], "waiting": [(job, waits.of(job)[1]) for job in first]}
+        return super().page_context(request, row) | found

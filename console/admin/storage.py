@@ -1,0 +1,143 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponseRedirect
+from django.http.response import HttpResponseBase
+from django.urls import URLPattern
+
+from console import columns
+from console.base import Context, ReadOnlyAdmin, named_like
+from console.definitions import DefinitionAdmin, deleting
+from console.downloads import download
+from console.links import page_of
+from console.operations import Operation
+from console.spec_forms import Layout, Style
+from console.templatetags.console import size
+from jcs_common.errors import Refusal
+from storage import copies, packages
+from storage.api.serializers import VersionSerializer
+from storage.archiving import TAR, as_tar
+from storage.definitions import StoreDefinition
+from storage.models import Copy, Package, Store, Version
+
+_VERSIONS_SHOWN = 50
+
+
+@admin.register(Store)
+class StoreAdmin(DefinitionAdmin):
+    kind_for = lambda _: StoreDefinition()  # noqa: E731
+    example = "name: archive\nurl: /data/jcs\n"
+    layout = Layout(
+        sections={
+            "": ["name", "url", "default_for"],
+            "For S3": ["endpoint", "region", "access_key", "secret_key", "read_only"],
+        },
+        styles={"secret_key": Style.PASSWORD},
+        examples={"url": "s3://bucket/prefix"},
+    )
+    list_display = ["name", "url", "read_only", columns.ago("created_at", "added")]
+    operations = [deleting(kind_for, "JCS forgets its keys. One that holds packages or logs cannot be deleted.")]
+
+
+@admin.register(Package)
+class PackageAdmin(ReadOnlyAdmin):
+    list_display = ["name", "project", "newest", columns.ago("created_at", "created")]
+    list_filter = ["project"]
+    list_select_related = ["project"]
+    search_fields = ["name"]
+    page_template = "console/package.html"
+
+    @admin.display(description="last version")
+    def newest(self, package: Package) -> int:
+        return package.last_number
+
+    def search(self, rows: QuerySet[Package], term: str) -> QuerySet[Package]:
+        return named_like(rows, term)
+
+    def page_context(self, request: HttpRequest, row: Package) -> Context:
+        return {"versions": VersionSerializer.preload(row.versions.order_by("-number"))[:_VERSIONS_SHOWN]}
+
+
+@admin.register(Version)
+class VersionAdmin(ReadOnlyAdmin):
+    list_display = [
+        "__str__",
+        "size",
+        "place",
+        "created_by",
+        columns.ago("created_at", "created"),
+        columns.ago("deleted_at", "deleted"),
+    ]
+    list_select_related = ["package", "tree__store", "tree__cluster", "created_by"]
+    search_fields = ["package__name"]
+    operations = [
+        Operation(
+            "delete",
+            "Delete",
+            "delete",
+            lambda version, _: packages.delete_versions([version]),
+            "Deleted",
+            "Its content is removed from the store and from the clusters, for good. Registered data is left as it is.",
+            applies=lambda version: not version.deleted_at,
+        )
+    ]
+
+    def size(self, version: Version) -> str:
+        return size(version.tree.size if version.tree else None)
+
+    def place(self, version: Version) -> str | None:
+        return (version.tree.registered_at or str(version.tree.store)) if version.tree else None
+
+    def search(self, rows: QuerySet[Version], term: str) -> QuerySet[Version]:
+        return rows.filter(package__in=named_like(Package.objects.all(), term))
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("<int:object_id>/download/", self.download_view, "download"), *super().get_urls()]
+
+    def download_view(self, request: HttpRequest, object_id: int) -> HttpResponseBase:
+        if (version := self.row_to_show(request, str(object_id))).deleted_at:
+            raise Http404
+        try:
+            return download(as_tar(version), f"{version.package}-{version.number}.tar", TAR)
+        except Refusal as refusal:
+            self.message_user(request, f"{version}: {refusal}", "error")
+            return HttpResponseRedirect(page_of(version.package))
+
+
+@admin.register(Copy)
+class CopyAdmin(ReadOnlyAdmin):
+    list_display = [
+        "key",
+        "cluster",
+        "versions",
+        columns.badge("state"),
+        "rounded_size",
+        columns.brief("message"),
+        columns.ago("used_at", "used"),
+    ]
+    list_filter = ["state", "cluster"]
+    operations = [
+        Operation(
+            "evict",
+            "Evict",
+            "delete_sweep",
+            lambda copy, _: copies.evict(copy),
+            "Being evicted",
+            "It is removed from the cluster. A job that needs it there has it copied again.",
+        )
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return (
+            Copy.objects.select_related("cluster")
+            .defer("cluster__inventory")
+            .prefetch_related("tree__versions__package")
+        )
+
+    def versions(self, copy: Copy) -> str | None:
+        return ", ".join(map(str, copy.tree.versions.all()[:3])) if copy.tree else None
+
+    @admin.display(description="size")
+    def rounded_size(self, copy: Copy) -> str:
+        return size(copy.size)

@@ -1,0 +1,197 @@
+import hashlib
+import json
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from accounts.access import Caller
+from accounts.authentication import admin_caller
+from console import columns, graph
+from console.base import Context, ReadOnlyAdmin, named_like
+from console.definitions import project_names
+from console.links import page_of
+from console.operations import Operation
+from console.spec_forms import YamlForm
+from console.templatetags.console import progress
+from console.widgets import as_yaml, choice_field
+from jcs_common.errors import Refusal
+from jcs_common.web.pagination import is_number
+from jobs.models import Job, Sweep, Task
+from jobs.services import cancelling, explain, submit
+from jobs.services.waits import Waits
+from jobs.states import FINAL_TASK_STATES, UNSUCCESSFUL, Priority, TaskState
+from jobs.transitions import requests
+
+CANCEL_WARNING = "What is running gets SIGTERM, and is killed after its grace. What has not started never will."
+_EXAMPLE = 'name: hello\ncommand: echo "Hello from $JCS_CLUSTER" | tee "$JCS_OUTPUT/greeting"\nresources: {cpu: 1}\n'
+_JOBS_SHOWN = 50
+
+
+class PriorityForm(forms.Form):
+    priority = choice_field(
+        Priority, help_text="It orders the jobs that are not yet placed. Nothing is stopped for it."
+    )
+
+
+class SubmitForm(YamlForm):
+    key = forms.UUIDField(widget=forms.HiddenInput, required=False)  # A second click makes no second task.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["project"] = choice_field(project_names(), required=False, help_text="Unless the task names one.")
+        self.fields[
+            "definition"
+        ].help_text = "A task file. Its inputs are packages: upload a folder first, with <code>jcs package push</code>."
+        self.order_fields(["project"])
+
+
+def _set_priority(task: Task, caller: Caller, priority: str) -> None:
+    requests.set_priority(task, caller.user.username, Priority(priority))
+
+
+def _is_unfinished(task: Task) -> bool:
+    return task.state not in FINAL_TASK_STATES
+
+
+@admin.register(Task)
+class TaskAdmin(ReadOnlyAdmin):
+    list_display = [
+        "id",
+        "name",
+        columns.badge("state"),
+        "job_states",
+        "project",
+        "queue",
+        "user",
+        "priority",
+        columns.ago("created_at", "submitted"),
+    ]
+    list_display_links = ["id", "name"]
+    list_filter = ["state", "project", "queue", "user"]
+    list_select_related = ["project", "queue", "user"]
+    search_fields = ["name"]
+    search_help_text = "An id, part of a name, or a label as KEY=VALUE"
+    page_template = "console/task.html"
+    operations = [
+        Operation(
+            "release",
+            "Release",
+            "play_arrow",
+            lambda task, caller: requests.release(task, caller.user.username),
+            "Released",
+            applies=lambda task: task.state == TaskState.HELD and not task.hold_until,
+        ),
+        Operation(
+            "retry",
+            "Retry",
+            "replay",
+            lambda task, caller: requests.retry(task, caller.user.username),
+            "Retried",
+            applies=lambda task: UNSUCCESSFUL & task.counts.keys() and not (task.owner or task.hold_until),
+        ),
+        Operation(
+            "priority",
+            "Change priority",
+            "swap_vert",
+            _set_priority,
+            "Priority changed",
+            form=PriorityForm,
+            initial=lambda task: {"priority": task.priority},
+            applies=lambda task: _is_unfinished(task) and not task.owner,
+        ),
+        Operation(
+            "cancel", "Cancel", "cancel", cancelling.cancel, "Asked to stop", CANCEL_WARNING, applies=_is_unfinished
+        ),
+    ]
+
+    @admin.display(description="jobs")
+    def job_states(self, task: Task) -> str:
+        return progress(task.counts) if task.job_count > 1 else "1"
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Task]:
+        return Task.objects.defer("document")
+
+    def search(self, rows: QuerySet[Task], term: str) -> QuerySet[Task]:
+        key, equals, value = term.partition("=")
+        if equals:
+            return rows.filter(labels__contains={key: value})
+        return rows.filter(pk=term) if is_number(term) else named_like(rows, term)
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_operate_permission(request)
+
+    def page_context(self, request: HttpRequest, row: Task) -> Context:
+        sweeps = {sweep: Counter[str]() for sweep in row.sweeps.select_related("output__package").order_by("pk")}
+        by_id = {sweep.pk: counts for sweep, counts in sweeps.items()}
+        members = row.jobs.filter(sweep__in=by_id).values_list("sweep", "state").annotate(Count("pk"))
+        for sweep_id, state, count in members:
+            by_id[sweep_id][state] = count
+        jobs = row.jobs.select_related("output__package").defer("recipe", "demand").order_by("pk")
+        boxes = row.job_count - sum(sweep.size - 1 for sweep in sweeps)
+        is_drawn = 1 < boxes <= graph.MOST_BOXES
+        return {
+            "graph": graph.graph_of(row, list(jobs.filter(sweep=None)), sweeps) if is_drawn else None,
+            "sweeps": [(sweep, counts, graph.members_page(sweep)) for sweep, counts in sweeps.items()][:_JOBS_SHOWN],
+            "jobs": list(_with_messages(jobs[:_JOBS_SHOWN])),
+            "document": "" if request.headers.get("JCS-Refresh") else as_yaml(json.loads(row.document)),
+        }
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        initial: Context = {"definition": _EXAMPLE, "key": uuid.uuid4()}
+        if "like" in request.GET:
+            earlier = self.row_to_show(request, request.GET["like"])
+            fields = json.loads(earlier.document)
+            initial |= {"definition": as_yaml(fields), "project": earlier.project.name}
+        form, plan = SubmitForm(request.POST if request.method == "POST" else None, initial=initial), None
+        if form.is_valid():
+            caller = admin_caller(request)
+            try:
+                with (document := form.document()).locating():
+                    names_own = isinstance(document.data, dict) and document.data.get("project")
+                    project = None if names_own else form.cleaned_data["project"]
+                    if "check" not in request.POST:
+                        key = f"{form.cleaned_data['key'] or uuid.uuid4()} {_digest(form)}"
+                        return HttpResponseRedirect(page_of(submit.submit(caller, document.data, project, key)))
+                    plan = list(
+                        islice(explain.dry_run(submit.check(caller, document.data, project), caller), _JOBS_SHOWN)
+                    )
+            except Refusal as refusal:
+                form.refuse(refusal)
+        context = {"form": form, "plan": plan, "back": page_of(Task, "changelist")}
+        return self.render(request, "console/submit.html", "Submit a task", context)
+
+
+def _digest(form: SubmitForm) -> str:
+    """After the browser's Back, the key is the old one but the task may be new."""
+    return hashlib.sha256(f"{form.cleaned_data['project']}/{form.cleaned_data['definition']}".encode()).hexdigest()
+
+
+def _with_messages(jobs: QuerySet[Job]) -> Iterator[tuple[Job, str]]:
+    waits = Waits()
+    return ((job, waits.of(job)[1]) for job in jobs)
+
+
+@admin.register(Sweep)
+class SweepAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "size", "is_complete", "output"]
+    list_select_related = ["task", "output__package"]
+    operations = [
+        Operation(
+            "cancel",
+            "Cancel",
+            "cancel",
+            lambda sweep, caller: requests.cancel(sweep.task, caller.user.username, only=sweep),
+            "Asked to stop",
+            CANCEL_WARNING,
+        )
+    ]

@@ -1,0 +1,32 @@
+"""Columns for lists."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+
+from console.templatetags import console as tags
+
+
+def _column(show: Callable[[Any], str], field: str, title: str) -> Callable[[Any], str]:
+    def column(row: Any) -> str:
+        return show(getattr(row, field))
+
+    column.__name__ = f"{field}_shown"
+    return admin.display(description=title or field)(column)
+
+
+def badge(field: str, title: str = "") -> Callable[[Any], str]:
+    return _column(tags.badge, field, title)
+
+
+def ago(field: str, title: str) -> Callable[[Any], str]:
+    return _column(tags.ago, field, title)
+
+
+def brief(field: str, title: str = "") -> Callable[[Any], str]:
+    return _column(tags.brief, field, title)
+
+
+def pairs(field: str, title: str = "") -> Callable[[Any], str]:
+    return _column(tags.pairs, field, title)

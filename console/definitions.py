@@ -1,0 +1,119 @@
+"""Pages for what operators define. They go through the API's own validation."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from accounts.access import Caller
+from accounts.authentication import admin_caller
+from accounts.models import DEFAULT_PROJECT, Project
+from console.base import Context, ReadOnlyAdmin
+from console.links import page_of
+from console.operations import Operation
+from console.spec_forms import DocumentForm, Layout, SpecForm, YamlForm
+from console.widgets import as_yaml
+from jcs_common.definitions import Definition, lock_definitions
+from jcs_common.errors import Invalid, NotFound, Refusal
+
+KindFor = Callable[[Caller], Definition[Any, Any]]
+
+
+def project_names() -> list[str]:
+    return sorted(Project.objects.values_list("name", flat=True), key=lambda name: (name != DEFAULT_PROJECT, name))
+
+
+def deleting(kind_for: KindFor, warning: str) -> Operation:
+    return Operation(
+        "delete", "Delete", "delete", lambda row, caller: kind_for(caller).delete(row), "Deleted", warning, removes=True
+    )
+
+
+def setting_status(kind_for: KindFor, status: str, name: str, label: str, icon: str, warning: str = "") -> Operation:
+    @transaction.atomic
+    def act(row: Any, caller: Caller) -> None:
+        lock_definitions()
+        kind = kind_for(caller)
+        if not (current := kind.model._default_manager.filter(pk=row.pk).first()):
+            raise NotFound("It has been deleted.")
+        kind.apply(kind.parse(kind.describe(current) | {"status": status}))
+
+    return Operation(name, label, icon, act, f"Now {status}", warning, applies=lambda row: row.status != status)
+
+
+class DefinitionAdmin(ReadOnlyAdmin):
+    kind_for: ClassVar[KindFor]
+    layout: ClassVar[Layout] = Layout()
+    example: ClassVar[str]
+    page_template = "console/definition.html"
+    search_fields = ["name"]
+    ordering = ["name"]
+
+    def kind(self, request: HttpRequest) -> Definition[Any, Any]:
+        return type(self).kind_for(admin_caller(request))
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_operate_permission(request)
+
+    def stored(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        return self.kind(request).describe(row)
+
+    def page_context(self, request: HttpRequest, row: Any) -> Context:
+        """Options and setup lines are for operators alone, as in the API."""
+        return {"definition": self._yaml(request, row) if self.has_operate_permission(request) else ""}
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._edit(request, None)
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        if request.method == "POST" or "edit" in request.GET:
+            return self._edit(request, self.row_to_show(request, object_id))
+        return super().change_view(request, object_id)
+
+    def _yaml(self, request: HttpRequest, row: Any) -> str:
+        defaults = self.kind(request).spec.model_fields
+        return as_yaml(
+            {
+                name: value
+                for name, value in self.stored(request, row).items()
+                if value not in (None, "", {}) and value != defaults[name].default
+            }
+        )
+
+    def _edit(self, request: HttpRequest, row: Any) -> HttpResponse:
+        if not self.has_operate_permission(request):
+            raise PermissionDenied
+        kind, posted = self.kind(request), request.POST if request.method == "POST" else None
+        is_yaml = request.GET.get("edit") == "yaml" or "definition" in request.POST
+        form: DocumentForm
+        if is_yaml:
+            form = YamlForm(posted, initial={"definition": self._yaml(request, row) if row else self.example})
+        else:
+            stored, fixed = (self.stored(request, row), ["name", "project"]) if row else ({}, [])
+            form = SpecForm(posted, kind.spec, self.layout, stored, fixed)
+        if form.is_valid():
+            try:
+                return self._save(request, kind, form, row)
+            except Refusal as refusal:
+                form.refuse(refusal)
+        title = f"Edit {row}" if row else f"Add a {self.opts.verbose_name}".replace("a image", "an image")
+        other = {
+            "other_form": "form" if is_yaml else "yaml",
+            "back": page_of(row) if row else page_of(self.model, "changelist"),
+        }
+        return self.render(request, "console/form.html", title, {"form": form, **other}, row)
+
+    def _save(self, request: HttpRequest, kind: Definition[Any, Any], form: DocumentForm, row: Any) -> HttpResponse:
+        document = form.document()
+        with document.locating():
+            spec = kind.parse(document.data)
+            for name, value in kind.identity(spec).items() if row else ():
+                if getattr(row, name) != value:
+                    raise Invalid(f"A {name} cannot be changed.", attr=name)
+            saved, outcome = kind.apply(spec, must_be_new=row is None)
+        for noun, secret in kind.shown_once(saved).items():
+            return self.show_once(request, saved, noun, secret)
+        self.message_user(request, f"{kind.kind} {saved} {outcome}.", "success")
+        return HttpResponseRedirect(page_of(saved))

@@ -1,0 +1,79 @@
+"""What an operator can do to a row. Each is both an action on a list and a button on the row's page."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from accounts.access import Caller
+from accounts.authentication import admin_caller
+from console.links import page_of
+from jcs_common.errors import Refusal
+
+MOST_ROWS = 2000
+_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    label: str
+    icon: str
+    act: Callable[..., object]  # Takes the row, the caller, and the form's fields by name.
+    done: str
+    warning: str = ""  # If it destroys something. It is then confirmed first.
+    form: type[forms.Form] = forms.Form
+    initial: Callable[[Any], dict[str, Any]] = field(default=lambda row: {})
+    applies: Callable[[Any], object] = field(default=lambda row: True)  # Whether its page offers it.
+    removes: bool = False
+
+    def as_action(self) -> tuple[Callable[..., HttpResponse], str, str]:
+        def action(model_admin: admin.ModelAdmin[Any], request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
+            return self.run(model_admin, request, list(rows[: MOST_ROWS + 1]), request.get_full_path())
+
+        return action, self.name, self.label + ("…" if self.asks else "")
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.warning or self.form.base_fields)
+
+    def run(
+        self, model_admin: admin.ModelAdmin[Any], request: HttpRequest, rows: Sequence[Model], back: str
+    ) -> HttpResponse:
+        if url_has_allowed_host_and_scheme(asked := request.POST.get("back", ""), allowed_hosts=None):
+            back = asked
+        if not 0 < len(rows) <= MOST_ROWS:
+            messages.error(request, f"An action takes 1 to {MOST_ROWS:,} rows. Nothing was done.")
+            return HttpResponseRedirect(back)
+        is_confirmed = "confirmed" in request.POST or (request.method == "POST" and not self.asks)
+        form = self.form(request.POST if is_confirmed else None, initial=self.initial(rows[0]))
+        if not form.is_valid():
+            context = {"operation": self, "rows": rows, "named": rows[:_NAMED], "form": form, "back": back}
+            context |= {"title": self.label, "opts": model_admin.opts, **model_admin.admin_site.each_context(request)}
+            return TemplateResponse(request, "console/confirm.html", context)
+        if self._act_on_each(request, rows, admin_caller(request), form.cleaned_data) and self.removes:
+            back = back if "/change/" not in back else page_of(model_admin.model, "changelist")
+        return HttpResponseRedirect(back)
+
+    def _act_on_each(self, request: HttpRequest, rows: Sequence[Model], caller: Caller, fields: dict[str, Any]) -> int:
+        """One that is refused does not stop the others."""
+        done, refusals = [], []
+        for row in rows:
+            try:
+                self.act(row, caller, **fields)
+                done.append(row)
+            except Refusal as refusal:
+                refusals.append(f"{row}: {refusal}")
+        for sentence in refusals[:_NAMED]:
+            messages.error(request, sentence)
+        if refusals[_NAMED:]:
+            messages.error(request, f"{len(refusals) - _NAMED:,} more were refused.")
+        if done:
+            messages.success(request, f"{self.done}: {done[0] if len(done) == 1 else f'{len(done):,}'}.")
+        return len(done)

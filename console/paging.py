@@ -1,0 +1,31 @@
+"""Pages whose cost does not follow the size of the table."""
+
+from functools import cached_property
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+
+_PAGES_AHEAD = 4
+
+
+class _MoreThan(int):
+    """One past what was counted. The theme's templates print it."""
+
+    def __str__(self) -> str:
+        return f"{self - 1:,}+"
+
+
+class InfinitePaginator(Paginator[Any]):
+    """Counts only a little past the page that is shown. The theme knows by this name to show no total."""
+
+    template_name = "console/parts/pages.html"
+
+    def __init__(self, rows: QuerySet[Any], per_page: int, shown: int) -> None:
+        super().__init__(rows, per_page)
+        self._rows, self._enough = rows, (shown + _PAGES_AHEAD) * per_page + 1
+
+    @cached_property
+    def count(self) -> int:
+        found = self._rows.values("pk")[: self._enough].count()
+        return _MoreThan(found) if found == self._enough else found

@@ -1,0 +1,71 @@
+"""The settings of django-unfold. The server's settings import this, so it loads no models."""
+
+from functools import partial
+from typing import Any
+
+from django.http import HttpRequest
+from django.templatetags.static import static
+from django.urls import reverse_lazy
+
+# Each page's title, icon and model. The others are under "All applications".
+_NAVIGATION = {
+    "Work": [
+        ("Tasks", "assignment", "jobs.task"),
+        ("Jobs", "terminal", "jobs.job"),
+        ("Services", "hub", "inference.service"),
+        ("Packages", "package_2", "storage.package"),
+    ],
+    "Resources": [
+        ("Clusters", "dns", "clusters.cluster"),
+        ("Queues", "low_priority", "jobs.queue"),
+        ("Stores", "database", "storage.store"),
+        ("Flavours", "tune", "clusters.flavour"),
+        ("Images", "layers", "clusters.image"),
+    ],
+    "Teams": [
+        ("Projects", "workspaces", "accounts.project"),
+        ("Users", "person", "auth.user"),
+        ("Tokens", "key", "accounts.token"),
+        ("Secrets", "lock", "accounts.secret"),
+        ("Webhooks", "webhook", "events.webhook"),
+    ],
+    "System": [
+        ("Events", "bolt", "events.event"),
+        ("Audit trail", "history", "events.auditentry"),
+        ("Schedule", "schedule", "django_celery_beat.periodictask"),
+    ],
+}
+
+
+def _may_view(permission: str, request: HttpRequest) -> bool:
+    return request.user.has_perm(permission)
+
+
+def _item(title: str, icon: str, model: str) -> dict[str, Any]:
+    link = reverse_lazy(f"admin:{model.replace('.', '_')}_changelist")
+    return {"title": title, "icon": icon, "link": link, "permission": partial(_may_view, model.replace(".", ".view_"))}
+
+
+UNFOLD = {
+    "SITE_TITLE": "JCS",
+    "SITE_HEADER": "JCS",
+    "SITE_SYMBOL": "lan",
+    "SITE_URL": None,
+    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": lambda _: static("console/icon.svg")}],
+    "SHOW_HISTORY": False,  # The audit trail has it, with what was done through the API.
+    "STYLES": [lambda _: static("console/console.css")],
+    "DASHBOARD_CALLBACK": "console.dashboard.add_overview",
+    "ACCOUNT": {
+        "navigation": [
+            {"title": "API reference", "link": "/api/v1/docs/"},
+            {"title": "Change password", "link": reverse_lazy("admin:password_change")},
+        ]
+    },
+    "SIDEBAR": {
+        "show_all_applications": True,
+        "navigation": [
+            {"items": [{"title": "Overview", "icon": "dashboard", "link": reverse_lazy("admin:index")}]},
+            *({"title": title, "items": [_item(*each) for each in pages]} for title, pages in _NAVIGATION.items()),
+        ],
+    },
+}

@@ -1,0 +1,9 @@
+from typing import Any
+
+from django_celery_beat.models import IntervalSchedule
+
+
+def interval_of(seconds: int) -> Any:
+    """Beat's row for it. Nothing keeps those unique."""
+    every = {"every": seconds, "period": IntervalSchedule.SECONDS}
+    return IntervalSchedule.objects.filter(**every).first() or IntervalSchedule.objects.create(**every)

@@ -1,0 +1,42 @@
+"""What the first start after `jcs restore` does for the stores and workdirs inside the home."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from django.conf import settings
+
+from clusters.models import Cluster
+from clusters.workdir import MANAGED_FOLDERS
+from jcs_common.home import Home
+from jobs.models import Installation, Job
+from jobs.states import JobState, Phase
+from storage import copies
+from storage.models import Store
+
+
+def take_up(home: Home, old_home: Path) -> None:
+    """The rows already point into this home. Safe to repeat."""
+    for store in Store.objects.filter(url__startswith=f"{home.path}/"):
+        store.connect().create()
+    for cluster in Cluster.objects.filter(machine=settings.JCS_MACHINE, workdir__startswith=f"{home.path}/"):
+        workdir = Path(cluster.workdir)
+        for name in MANAGED_FOLDERS:
+            (workdir / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        _link_unfinished(cluster, old_home / workdir.relative_to(home.path), workdir)
+        copies.doubt(cluster.copies.values_list("pk", flat=True))
+
+
+def _link_unfinished(cluster: Cluster, old: Path, new: Path) -> None:
+    """Jobs outlive JCS, so on the same machine they may still be running in the old home."""
+    keys = set(cluster.attempts.exclude(phase=Phase.CLOSED).values_list("key", flat=True))
+    links = {new / "attempts" / key: old / "attempts" / key for key in keys}
+    installation = Installation.get().key
+    for job in Job.objects.filter(cluster=cluster.name).exclude(state=JobState.SUCCEEDED).only("created_at").iterator():
+        name = job.checkpoint_key(installation)
+        links[new / "checkpoints" / name] = old / "checkpoints" / name
+    links = {link: target for link, target in links.items() if target.is_dir()}
+    # With its claim, one that started after the backup cannot start again.
+    links |= {new / "claims" / claim.name: claim.readlink() for claim in old.glob("claims/*") if claim.stem in keys}
+    for link, target in links.items():
+        with suppress(FileExistsError):
+            link.symlink_to(target)

@@ -1,0 +1,1 @@
+"""How the whole installation is doing, for Prometheus and for the console."""

@@ -1,0 +1,66 @@
+"""Workers and beat say that they are alive, through Redis: one that cannot reach it can do no work either."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+
+from jcs_common.broker import BROKER_DOWN, broker
+from jcs_common.home import Home
+from jcs_common.lanes import Lane
+
+BEAT = "beat"
+ROLES = (*map(str, Lane), BEAT)
+_KEY = "jcs:alive"
+_EVERY, _SILENT_AFTER, _FORGOTTEN_AFTER = 3, 15, 3600
+_sent_at: dict[str, float] = {}
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    role: str
+    machine: str
+    age: float
+
+    @property
+    def is_alive(self) -> bool:
+        return self.age < _SILENT_AFTER
+
+
+def send(role: str) -> None:
+    """Call it as often as you like."""
+    if role in _sent_at and time.monotonic() - _sent_at[role] < _EVERY:
+        return
+    _sent_at[role] = time.monotonic()
+    with suppress(*BROKER_DOWN):
+        broker().zadd(_KEY, {f"{role}@{settings.JCS_MACHINE}": _now()})
+        (Home(settings.JCS_HOME).run_dir / f"{role}.alive").touch()  # For a container's health check.
+
+
+def keep_sending(roles: Sequence[str]) -> None:
+    def run() -> None:
+        while True:
+            for role in roles:
+                send(role)
+            time.sleep(_EVERY)
+
+    threading.Thread(target=run, name="heartbeat", daemon=True).start()
+
+
+def heard() -> list[Heartbeat]:
+    """Raises one of `BROKER_DOWN`."""
+    now = _now()
+    broker().zremrangebyscore(_KEY, 0, now - _FORGOTTEN_AFTER)
+    rows: Any = broker().zrange(_KEY, 0, -1, withscores=True)
+    found = ((name.decode().partition("@"), at) for name, at in sorted(rows))
+    return [Heartbeat(role, machine, max(now - at, 0)) for (role, _, machine), at in found]
+
+
+def _now() -> int:
+    """By Redis's clock, which all machines share."""
+    seconds: Any = broker().time()
+    return int(seconds[0])

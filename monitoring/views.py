@@ -1,0 +1,23 @@
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.http import require_safe
+
+from accounts import tokens
+from monitoring import exposition
+
+_WHO = "Send JCS_METRICS_TOKEN or an operator's token, as Authorization: Bearer TOKEN.\n"
+
+
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    """The names of all projects and services are in it."""
+    scheme, _, secret = (part.strip() for part in request.headers.get("Authorization", "").partition(" "))
+    secret = secret if scheme.lower() == "bearer" else ""
+    if not (secret and constant_time_compare(secret, settings.JCS_METRICS_TOKEN)):
+        if not (token := tokens.find_token(secret)):
+            return HttpResponse(_WHO, "text/plain", 401, headers={"WWW-Authenticate": "Bearer"})
+        if not token.user.is_superuser:
+            return HttpResponse(_WHO, "text/plain", 403)
+        tokens.note_use(token)
+    return HttpResponse(exposition.render(), "text/plain; version=0.0.4; charset=utf-8")
