@@ -42,6 +42,7 @@ bench: .venv/.dev-installed
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m tests.lab.install
 	$(BIN)/python -m benchmarks.transfers
 	$(BIN)/python -m benchmarks.memory

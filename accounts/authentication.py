@@ -1,6 +1,7 @@
 from typing import Any, cast
 
 from django.contrib.auth.models import User
+from django.db.models import Q
 from django.http import HttpRequest
 from drf_spectacular.authentication import BasicScheme
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
@@ -83,3 +84,10 @@ def project_of(request: Request) -> Project:
 
 def projects_listed(request: Request) -> Any:
     return [project_of(request)] if request.query_params.get("project") else caller_of(request).projects()
+
+
+def in_projects_listed(request: Request) -> Q:
+    """With the ids spelled out, which lets PostgreSQL choose an index by them."""
+    if request.user.is_superuser and not request.query_params.get("project"):
+        return Q()
+    return Q(project__in=list(projects_listed(request)))

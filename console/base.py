@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 from django.contrib import admin
@@ -152,17 +151,3 @@ class AuditedAdmin(ModelAdmin):
         for row in queryset:
             audit.record("delete", row)
         return super().log_deletions(request, queryset)
-
-    def get_action(self, action: Any) -> Any:
-        found = super().get_action(action)
-        if not found or found[1] == "delete_selected":
-            return found
-        act, name, description = found
-
-        @wraps(act)
-        def audited(model_admin: ModelAdmin, request: HttpRequest, rows: QuerySet[Any]) -> Any:
-            for row in rows:
-                audit.record(name, row)
-            return act(model_admin, request, rows)
-
-        return audited, name, description

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
+from statistics import fmean
+from typing import NamedTuple
 
 from django.db.models import Case, F, When
 from django.utils.text import Truncator
@@ -14,6 +16,7 @@ from jobs.states import task_state
 
 MOST_BOXES = 200
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 176, 48, 56, 16
+_PITCH, _LANE = _WIDTH + _GAP_X, 14
 _Key = tuple[int | None, int | None]  # A job's id, or a sweep's.
 
 
@@ -31,10 +34,15 @@ class Box:
         return Truncator(self.name).chars(20)
 
 
+class Edge(NamedTuple):
+    path: str  # In SVG's notation.
+    has_arrow: bool
+
+
 @dataclass(frozen=True)
 class Graph:
     boxes: list[Box]
-    edges: list[str]  # SVG paths.
+    edges: list[Edge]
     width: int
     height: int
     box_size = _WIDTH, _HEIGHT
@@ -56,26 +64,41 @@ def graph_of(task: Task, jobs: Sequence[Job], sweeps: Mapping[Sweep, Counter[str
     for job_id, sweep_id, *needed in rows.distinct():
         needs[job_id, sweep_id].append(tuple(needed))
 
+    return _lay_out(boxes, needs)
+
+
+def _lay_out(boxes: Mapping[_Key, Box], needs: Mapping[_Key, list[_Key]]) -> Graph:
+    """An edge that passes a column gets a lane there, so that no box hides it. Edges from one box share theirs."""
     depth: dict[_Key, int] = {}
-    columns = defaultdict(list)
     for key in TopologicalSorter(needs).static_order():
         depth[key] = max((depth[each] + 1 for each in needs[key]), default=0)
-        columns[depth[key]].append(key)
-    tallest = max(map(len, columns.values()))
-    for index, column in sorted(columns.items()):
-        # Level with what it needs, so that few edges cross.
-        column.sort(key=lambda key: sum(boxes[each].y for each in needs[key]) / (len(needs[key]) or 1))
-        for row, key in enumerate(column):
-            boxes[key].x = index * (_WIDTH + _GAP_X)
-            boxes[key].y = (2 * row + tallest - len(column)) * (_HEIGHT + _GAP_Y) // 2
-    edges = [_edge(boxes[each], boxes[key]) for key in needs for each in needs[key]]
-    width, height = len(columns) * (_WIDTH + _GAP_X) - _GAP_X, tallest * (_HEIGHT + _GAP_Y) - _GAP_Y
-    return Graph(list(boxes.values()), edges, width, height)
+    # A slot is a key and a column. It has the slots that lead to it.
+    slots = {(key, depth[key]): [(each, depth[key] - 1) for each in needs[key]] for key in boxes}
+    for key in needs:
+        for each in needs[key]:
+            slots |= {(each, column): [(each, column - 1)] for column in range(depth[each] + 1, depth[key])}
+    columns = defaultdict(list)
+    for key, column in slots:
+        columns[column].append((key, _HEIGHT + _GAP_Y if column == depth[key] else _LANE))
+    height, middle = max(sum(room for _, room in each) for each in columns.values()), dict[tuple[_Key, int], int]()
+    for column, members in sorted(columns.items()):
+        top = (height - sum(room for _, room in members)) // 2
+        # Level with what leads to it, so that few edges cross.
+        levels = {key: fmean([middle[each] for each in slots[key, column]] or [0]) for key, _ in members}
+        for key, room in sorted(members, key=lambda member: levels[member[0]]):
+            middle[key, column], top = top + room // 2, top + room
+    for key, box in boxes.items():
+        box.x, box.y = depth[key] * _PITCH, middle[key, depth[key]] - _HEIGHT // 2
+    edges = [
+        Edge(_curve(column, middle[source], middle[key, column]) + ("" if is_box else f" h{_WIDTH}"), is_box)
+        for (key, column), sources in slots.items()
+        for is_box in [column == depth[key]]
+        for source in sources
+    ]
+    return Graph(list(boxes.values()), edges, len(columns) * _PITCH - _GAP_X, height)
 
 
-def _edge(source: Box, target: Box) -> str:
-    x1, y1, x2, y2 = source.x + _WIDTH, source.y + _HEIGHT // 2, target.x, target.y + _HEIGHT // 2
-    # One that skips a column dips, or it would hide behind the boxes there.
-    dip = _HEIGHT if x2 - x1 > _GAP_X else 0
-    bend = max((x2 - x1) // 4, _GAP_X // 2)
-    return f"M{x1},{y1} C{x1 + bend},{y1 + dip} {x2 - bend},{y2 + dip} {x2},{y2}"
+def _curve(column: int, start: int, end: int) -> str:
+    """Across the gap before this column."""
+    right = column * _PITCH
+    return f"M{right - _GAP_X},{start} C{right - _GAP_X // 2},{start} {right - _GAP_X // 2},{end} {right},{end}"

@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group, User
 from django.core.exceptions import PermissionDenied
 from django.forms import ModelForm, ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from pydantic import Field
 from unfold import forms
 
 from accounts.access import Caller
@@ -130,7 +131,7 @@ class TokenAdmin(ReadOnlyAdmin):
 
 
 class _SecretInProject(SecretSpec):
-    project: Reference
+    project: Reference = Field(description="Any of its members can use it. A secret of the same name is replaced.")
 
 
 @admin.register(Secret)

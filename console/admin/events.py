@@ -22,7 +22,7 @@ class EventAdmin(ReadOnlyAdmin):
     list_filter = ["project"]
     list_select_related = ["project"]
     search_fields = ["subject"]
-    search_help_text = "A type like job.failed, or a subject like job:12"
+    search_help_text = "Like job.failed, or job:12"
 
     def about(self, event: Event) -> str:
         name = event.data.get("name") or event.data.get("service") or event.data.get("cluster")
@@ -89,7 +89,7 @@ class AuditEntryAdmin(ReadOnlyAdmin):
     list_display = ["timestamp", "user", "action", "name", "project_name", "channel", "portal"]
     list_filter = ["shown_in"]
     search_fields = ["name"]
-    search_help_text = "A user, an action like queue.update, or the name of what was changed"
+    search_help_text = "A whole user, action or name"
     exclude = ["shown_in"]
 
     def search(self, rows: QuerySet[AuditEntry], term: str) -> QuerySet[AuditEntry]:

@@ -58,9 +58,9 @@ class JobAdmin(ReadOnlyAdmin):
         columns.ago("created_at", "submitted"),
     ]
     list_display_links = ["id", "__str__"]
-    list_filter = ["state", "queue", ClusterFilter]
+    list_filter = ["state", "project", "queue", ClusterFilter]
     search_fields = ["name"]
-    search_help_text = "An id, part of a task's name, or TASK/JOB"
+    search_help_text = "Id, a task's name, or TASK/JOB"
     page_template = "console/job.html"
     operations = [
         Operation(

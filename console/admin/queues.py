@@ -21,7 +21,7 @@ def _kind(_: object) -> QueueDefinition:
     return QueueDefinition()
 
 
-def allowed(names: list[str] | None) -> str:
+def _allowed(names: list[str] | None) -> str:
     return "all" if names is None else ", ".join(names) or "none"
 
 
@@ -65,11 +65,11 @@ class QueueAdmin(DefinitionAdmin):
 
     @admin.display(description="clusters")
     def on_clusters(self, queue: Queue) -> str:
-        return allowed(queue.clusters)
+        return _allowed(queue.clusters)
 
     @admin.display(description="projects")
     def for_projects(self, queue: Queue) -> str:
-        return allowed(queue.projects)
+        return _allowed(queue.projects)
 
     def page_context(self, request: HttpRequest, row: Queue) -> Context:
         queued = Job.objects.filter(queue=row, state=JobState.QUEUED).select_related("task__user")

@@ -78,7 +78,7 @@ class TaskAdmin(ReadOnlyAdmin):
     list_filter = ["state", "project", "queue", "user"]
     list_select_related = ["project", "queue", "user"]
     search_fields = ["name"]
-    search_help_text = "An id, part of a name, or a label as KEY=VALUE"
+    search_help_text = "Id, name, or a label as KEY=VALUE"
     page_template = "console/task.html"
     operations = [
         Operation(

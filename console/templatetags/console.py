@@ -103,12 +103,15 @@ def meters(uses: list[Use]) -> str:
 
 def _meter(use: Use) -> str:
     show = {"cpu": format_cpu, "memory": describe_size, "cache": describe_size}.get(use.resource, str)
-    words = f"{show(use.used)} of {show(use.limit)}" if use.limit is not None else f"{show(use.used)}, no limit"
+    used, limit = show(use.used), show(use.limit or 0)
+    unit = limit.partition(" ")[2] if use.used else "B"
+    words = used if use.limit is None else f"{used.removesuffix(f' {unit}')} of {limit}"
     words += f", others {show(use.others)}" if use.others else ""
     ours, others = (min(100 * part / use.limit, 100) if use.limit else 0 for part in (use.used, use.others))
     return format_html(
-        '<div class="jc-meter"><div class="jc-bar"><i class="jc-{}" style="width: {}%"></i>'
+        '<div class="jc-meter"><div class="jc-bar{}"><i class="jc-{}" style="width: {}%"></i>'
         '<i class="jc-idle" style="width: {}%"></i></div><small><b>{}</b> {}</small></div>',
+        " jc-unlimited" if use.limit is None else "",
         "warn" if ours >= 100 else "busy",
         round(ours, 1),
         round(others, 1),

@@ -8,7 +8,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
-from accounts.authentication import LIST_PROJECT_PARAMETER, projects_listed
+from accounts.authentication import LIST_PROJECT_PARAMETER, in_projects_listed
 from events import outbox, types
 from events.models import Event
 from events.serializers import EventSerializer
@@ -50,9 +50,7 @@ class FeedView(APIView):
 
 def _visible(request: Request) -> QuerySet[Event]:
     """Those of clusters have no project, so only operators see them."""
-    events = Event.objects.all()
-    if request.query_params.get("project") or not request.user.is_superuser:
-        events = events.filter(project__in=list(projects_listed(request)))
+    events = Event.objects.filter(in_projects_listed(request))
     patterns = [each.strip() for text in request.query_params.getlist("type") for each in text.split(",") if each]
     try:
         wanted = {each for pattern in patterns for each in types.matching(pattern.lower(), in_project=False)}

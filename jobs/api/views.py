@@ -9,7 +9,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.authentication import LIST_PROJECT_PARAMETER, PROJECT_PARAMETER, caller_of, project_of, projects_listed
+from accounts.authentication import LIST_PROJECT_PARAMETER, PROJECT_PARAMETER, caller_of, in_projects_listed, project_of
 from events.models import Event, subject_of
 from events.serializers import EventSerializer
 from jcs_common.definitions import by_id, by_name
@@ -58,7 +58,7 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
 
     @extend_schema(parameters=[LIST_PROJECT_PARAMETER], responses=shapes.TaskSummarySerializer(many=True))
     def list(self, request: Request) -> Response:
-        tasks = self.filter_queryset(self.get_queryset().filter(project__in=projects_listed(request)))
+        tasks = self.filter_queryset(self.get_queryset().filter(in_projects_listed(request)))
         page: Any = self.paginate_queryset(tasks)
         return self.get_paginated_response(shapes.TaskSummarySerializer(page, many=True).data)
 
@@ -124,7 +124,7 @@ class JobViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Gene
     filterset_class = JobFilter
 
     def get_queryset(self) -> QuerySet[Job]:
-        jobs = super().get_queryset().filter(task__project__in=projects_listed(self.request))
+        jobs = super().get_queryset().filter(in_projects_listed(self.request))
         return shapes.JobSerializer.preload(jobs) if self.action in ("list", "retrieve", "cancel", "fetch") else jobs
 
     def get_object(self) -> Any:

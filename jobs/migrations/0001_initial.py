@@ -122,6 +122,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "project",
+                    models.ForeignKey(
+                        db_index=False,
+                        help_text="Its task's, for lists.",
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="accounts.project",
+                    ),
+                ),
+                (
                     "store",
                     models.ForeignKey(
                         help_text="For its output and logs.",
@@ -659,6 +669,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(fields=["state", "id"], name="job_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["project", "id"], name="job_by_project"),
         ),
         migrations.AddIndex(
             model_name="job",

@@ -1,5 +1,6 @@
 from django.db import models
 
+from accounts.models import Project
 from jcs_common.indexes import newest_by
 from jobs.models.choices import choices
 from jobs.models.queue import Queue
@@ -18,6 +19,9 @@ class Job(models.Model):
     name = models.CharField()
     sweep = models.ForeignKey(Sweep, models.CASCADE, null=True, blank=True, related_name="jobs", db_index=False)
     params = models.JSONField(default=dict, blank=True, help_text="Its own values, as a member of a sweep.")
+    project = models.ForeignKey(
+        Project, models.PROTECT, related_name="+", db_index=False, help_text="Its task's, for lists."
+    )
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs", db_index=False)
     priority = models.SmallIntegerField(help_text="Higher goes first.")
     recipe = models.JSONField(help_text="What to run.")
@@ -44,7 +48,7 @@ class Job(models.Model):
         constraints = [models.UniqueConstraint(fields=["task", "name"], name="job_name_in_task")]
         indexes = [
             models.Index(fields=["task", "state"], name="job_by_task_and_state"),
-            *(newest_by("job", field) for field in ("state", "queue", "cluster", "name")),
+            *(newest_by("job", field) for field in ("state", "project", "queue", "cluster", "name")),
             models.Index(fields=["ended_at"], condition=models.Q(ended_at__isnull=False), name="job_by_end"),
             models.Index(fields=["sweep", "state"], condition=models.Q(sweep__isnull=False), name="job_by_sweep"),
             models.Index(

@@ -109,6 +109,7 @@ def _job_rows(job: NamedJob, task: Task, checked: CheckedTask, sweep: Sweep | No
     output = job.fields.output or with_suffix(stem, "-output", longest)
     alike = {
         "sweep": sweep,
+        "project": checked.project,
         "queue": checked.queue,
         "priority": checked.spec.priority.rank,
         "demand": demand.to_json(),

@@ -1,11 +1,14 @@
 """Real PostgreSQL, Valkey and local clusters. The tests run the steps themselves, to choose their order."""
 
+from collections import Counter
+
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
 from jcs_common.home import Home
 from jcs_project import defaults
+from jobs.models import Job, Task
 from tests.integration.harness import Api, Scheduler
 from tests.support.servers import running_servers
 
@@ -21,6 +24,14 @@ def django_db_modify_db_settings():
 def _new_installation(transactional_db, settings, tmp_path):
     settings.JCS_HOME = tmp_path / "home"
     defaults.create_defaults()
+    yield
+    # A task's state follows from counts that it keeps, so every test also checks those.
+    kept = {
+        (task, state): count
+        for task, counts in Task.objects.values_list("pk", "counts")
+        for state, count in counts.items()
+    }
+    assert kept == Counter(Job.objects.values_list("task", "state"))
 
 
 @pytest.fixture

@@ -194,7 +194,7 @@ def test_the_secret_is_shown_once_survives_edits_and_rotates_with_an_overlap(api
     with pytest.raises(WebhookVerificationError):
         receiver.events(old)
     page = browser.post("/admin/events/webhook/add/", {"definition": f"name: other\nurl: {receiver.url}"})
-    assert "it is not shown again: whsec_" in text_of(page)
+    assert "It is not shown again. whsec_" in text_of(page)
 
 
 def test_admins_may_call_only_the_hosts_that_operators_allow(api, receiver, settings):

@@ -16,12 +16,14 @@ SEAWEEDFS_BIN = CACHE / "seaweedfs/bin"
 OLDEST_PYTHON_BIN = CACHE / "python3.8/bin"  # That a cluster may have, for direct transfers.
 LLAMA_BIN = CACHE / "llama/bin"
 CHAT_MODEL = CACHE / "chat-model"
+COMPOSE_BIN = CACHE / "compose/bin"
 RAY_BIN = CACHE / "ray/bin"
 
 DEBIAN_PACKAGES = {
     "every lab": ["iproute2", "mount", "openssl", "socat", "util-linux"],
     "slurm": ["mariadb-client-core", "mariadb-server-core", "munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd"],
     "benchmarks": ["nginx-light", "wrk"],
+    "deployment": ["curl", "prometheus"],
     "sshd": ["fish", "openssh-client", "openssh-server", "tcsh"],
     "containers": ["busybox-static", "containerd", "containernetworking-plugins", "podman", "python3", "runc"],
 }
@@ -138,6 +140,7 @@ if __name__ == "__main__":
     install_conda("kubernetes", KUBERNETES_PACKAGES)
     install_conda("seaweedfs", SEAWEEDFS_PACKAGES)
     install_conda("python3.8", ["python=3.8"])
+    install_conda("compose", ["docker-compose"])
     install_apptainer()
     install_ray()
     install_conda("llama", ["llama.cpp[build=cpu*]"])

@@ -3,7 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
-import pytest
+import requests
 from playwright.sync_api import expect, sync_playwright
 
 from tests.lab.install import install_debian
@@ -45,7 +45,11 @@ def log_in(page, password):
     expect(page.locator("#overview")).to_be_visible()
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with running_chromium() as browser:
-        yield browser
+def admin_session(system, url=None, verify=True):
+    """Logged in to the admin, with no browser."""
+    session, page = requests.Session(), f"{url or system.url}/admin/login/"
+    session.trust_env, session.verify = False, verify
+    session.get(page, timeout=30)
+    form = {"username": "admin", "password": system.password, "csrfmiddlewaretoken": session.cookies["jcs_csrf"]}
+    assert session.post(page, form, headers={"Origin": url or system.url}, timeout=30).url.endswith("/admin/")
+    return session

@@ -1,13 +1,17 @@
 """Where an output came from, and what a job wrote that did not succeed."""
 
+import shutil
 from datetime import timedelta
 
 from django.db.models.functions import Now
 
 from jobs.models import Attempt
+from jobs.steps import launch, place, poll
 from tests.integration.data.helpers import on_disk, version
+from tests.integration.harness import cluster, skip_waits
 from tests.integration.web.helpers import refusal
 from tests.support.files import read_tree
+from tests.support.waiting import eventually
 
 WRITE_AND_FAIL = 'echo "$JCS_ATTEMPT" >"$JCS_OUTPUT/so-far"; exit 1'
 
@@ -83,3 +87,14 @@ def test_a_job_with_nothing_to_fetch_says_why(scheduler, api):
 
     for words, job in jobs.items():
         assert words in refusal(api, "POST", f"jobs/{job['id']}/fetch/", status=409)[2]
+
+
+def test_an_attempt_whose_folder_vanished_before_its_return_runs_again(scheduler, api):
+    job = api.start('echo "$JCS_ATTEMPT" >"$JCS_OUTPUT/a"')
+    place.place()
+    launch.launch(cluster())
+    eventually(lambda: skip_waits() or poll.poll(cluster()) or api.job(job)["state"] == "returning")
+
+    shutil.rmtree(f"{cluster().workdir}/attempts/{api.job(job)['attempts'][0]['key']}")
+
+    assert [each["reason"] for each in scheduler.reach(job, "succeeded")["attempts"]] == ["lost", None]

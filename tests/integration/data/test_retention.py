@@ -5,17 +5,22 @@ import json
 import os
 from datetime import timedelta
 
+import psycopg
 import pytest
+from django.db import connection
 from django.db.models import F
 
 from events.models import Event
+from jcs_common.database import lock_key
 from jobs.models import AttemptLog
 from jobs.steps import tidy
 from storage import garbage
+from storage.garbage import collect_garbage
 from storage.models import Blob, Upload
 from tests.integration.data.helpers import THREE_BLOBS, meanwhile, on_disk, push_files
-from tests.integration.web.helpers import refusal
+from tests.integration.web.helpers import push, refusal
 from tests.support.files import read_tree, write_tree
+from tests.support.waiting import eventually
 
 ABC = hashlib.sha256(b"abc").hexdigest()
 
@@ -178,3 +183,15 @@ def test_a_store_leaves_alone_what_else_its_folder_holds(api, tmp_path):
     garbage.collect_garbage()
 
     assert before.keys() - read_tree(others).keys() == {str(draft.relative_to(others))}
+
+
+def test_content_is_not_collected_while_a_backup_runs(api):
+    push(api, "old", b"needed by the dump")
+    api.call("DELETE", "packages/old/", status=204)
+
+    with psycopg.connect(**connection.get_connection_params()) as backup:
+        backup.execute("SELECT pg_advisory_lock(%s)", [lock_key("backup")])
+        collect_garbage()
+        assert Blob.objects.filter(is_garbage=False).exists()
+
+    eventually(lambda: collect_garbage() or not Blob.objects.exists())

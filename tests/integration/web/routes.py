@@ -59,6 +59,7 @@ class Vision:
             "POST packages/{name}/versions/": tar({"file": b"changed"}),
             "POST services/{name}/scale/": {"instances": 2},
             "POST tasks/": {"command": "x"},
+            "POST tasks/{id}/priority/": {"priority": "high"},
             "POST tokens/": {"name": "new"},
             "PUT projects/{name}/members/{user}/": {"role": "viewer"},
             "POST /pcm/v1/inference/createTask": order(candidate(local), **served),

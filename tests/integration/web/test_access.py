@@ -37,6 +37,7 @@ RULES = {
     "POST tasks/": (403, 400),
     "GET tasks/{id}/": (200, 404),
     "POST tasks/{id}/cancel/": (403, 404),
+    "POST tasks/{id}/priority/": (403, 404),
     "POST tasks/{id}/release/": (403, 404),
     "POST tasks/{id}/retry/": (403, 404),
     "GET jobs/": (200, 400),

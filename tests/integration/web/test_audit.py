@@ -105,15 +105,15 @@ def test_changes_in_the_admin_are_there_too(api, browser):
     password = dict.fromkeys(["password1", "password2"], "a long password")
 
     browser.post("/admin/jobs/queue/add/", {"definition": "name: research"})
-    browser.post("/admin/jobs/task/", {"action": "cancel", "_selected_action": task["id"]})
+    browser.post("/admin/jobs/task/", {"action": "cancel", "_selected_action": task["id"], "confirmed": 1})
     browser.post("/admin/auth/user/add/", {"username": "ada", "usable_password": "true", **password})
     ada = f"/admin/auth/user/{User.objects.get(username='ada').pk}/"
     browser.post(f"{ada}password/", {"usable_password": "true", **password})
     browser.post(f"{ada}delete/", {"post": "yes"})
-    browser.post("/admin/django_celery_beat/periodictask/", {"action": "disable_tasks", "_selected_action": tick.pk})
+    browser.post(f"/admin/django_celery_beat/periodictask/{tick.pk}/change/", {"every": "1h"})
 
     entries = [each for each in api.get("audit/")["results"] if each["channel"] == "admin"][::-1]
-    actions = ["queue.create", "task.cancel", "user.create", "user.update", "user.delete", "periodictask.disable_tasks"]
+    actions = ["queue.create", "task.cancel", "user.create", "user.update", "user.delete", "periodictask.update"]
     assert [(each["user"], each["action"]) for each in entries] == [("admin", action) for action in actions]
     assert "a long password" not in str(entries)
 

@@ -1,8 +1,10 @@
 """The OpenAPI schema and its browser."""
 
 import re
+from pathlib import Path
 
 import jsonschema
+import yaml
 from django.contrib.staticfiles import finders
 from django.core.management import call_command
 from django.test import Client
@@ -58,3 +60,14 @@ def test_the_docs_load_only_files_that_jcs_serves():
     assert any("swagger-ui-bundle" in file for file in files)
     assert [file for file in files if not (file.startswith("/static/") and finders.find(file[8:]))] == []
     assert not re.search("https?://", page)
+
+
+def test_the_task_schema_takes_every_example_and_marks_a_slip():
+    schema, root = Client(SERVER_NAME="localhost").get("/api/v1/schema/task.json").json(), Path(__file__).parents[3]
+    jsonschema.Draft202012Validator.check_schema(schema)
+    is_valid = jsonschema.Draft202012Validator(schema).is_valid
+    texts = [file.read_text() for file in (root / "examples/hello.yaml", *root.glob("examples/*/task.yaml"))]
+    texts += re.findall(r"```yaml\n([^#].*?)```", (root / "docs/tasks.md").read_text(), re.DOTALL)
+
+    assert [text for text in [*texts, "{command: true, clusters: hpc}"] if not is_valid(yaml.safe_load(text))] == []
+    assert not any(map(is_valid, [{"name": "a"}, {"command": "a", "retrys": 1}, {"command": "a", "priority": "top"}]))

@@ -77,3 +77,13 @@ def test_the_rate_limit_is_each_users_own_and_is_named(api, settings):
     assert (code, detail.startswith("A user is limited to 5 requests a minute.")) == ("throttled", True)
     assert "limited to 5" in ada.pcm("schedule/queryResources", {}, status=429)
     assert Api(token).get("info/")["user"] == "admin"
+
+
+def test_behind_a_proxy_the_address_is_the_one_that_the_proxy_added(api, settings):
+    def recorded(claimed):
+        api.post("tasks/", {"command": "true"}, status=201, headers={"X-Forwarded-For": claimed})
+        return api.get("audit/")["results"][0]["address"]
+
+    assert recorded("192.0.2.1") == "127.0.0.1"
+    settings.JCS_PROXIES = 1
+    assert [recorded(each) for each in ("192.0.2.1, 192.0.2.2", "nonsense")] == ["192.0.2.2", "127.0.0.1"]

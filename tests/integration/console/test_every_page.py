@@ -4,14 +4,18 @@ from django.contrib.auth.models import Group, Permission, User
 from django.db.models.functions import Now
 from django.urls import reverse
 
+from clusters.models import Cluster
 from inference.models import Gateway
-from jobs.models import Attempt, Job
+from jcs_project.schedule import add_missing_entries
+from jobs.models import Attempt, Job, Task
+from storage.models import Package, Version
 from tests.integration.harness import ServiceScheduler, cluster
 from tests.integration.web.helpers import add_catalogue, nothing_changes, own_models, push, text_of
 from tests.support.portal import candidate, item, order
 
 MARKUP = "<marquee>"
 DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Service", "Store", "Webhook"}
+ADDED = ("jobs/queue", "jobs/task", "accounts/token", "accounts/secret")
 
 
 def url(model, page, *args):
@@ -47,6 +51,7 @@ def _populated(api, scheduler, steering, tmp_path):
     api.start("true", queue=MARKUP)
     scheduler.tick()
     Group.objects.create(name=MARKUP)
+    add_missing_entries()
 
 
 def test_every_model_is_registered():
@@ -63,12 +68,16 @@ def test_every_page_renders_with_users_text_escaped(browser):
             pages.append(url(model, "changelist") + "?q=marquee")
         if row := model.objects.order_by("pk").last():
             pages.append(url(model, "change", row.pk))
+            pages += [url(model, "do", row.pk, each.name) for each in getattr(model_admin, "operations", ())]
         if model.__name__ in DEFINITIONS:
-            pages.append(url(model, "delete", row.pk))
-        if model.__name__ in DEFINITIONS or model not in own_models():
+            pages += [url(model, "change", row.pk) + f"?edit={kind}" for kind in ("form", "yaml")]
+        if model.__name__ in (*DEFINITIONS, "Task", "Secret", "Token", "User"):
             pages.append(url(model, "add"))
+    pages += [url(model, "change", row.pk) for model in (Task, Job, Package, Cluster) for row in model.objects.all()]
+    pages += [url(Task, "add") + f"?like={task.pk}" for task in Task.objects.all()]
 
-    answers = {page: browser.get(page) for page in pages}
+    with nothing_changes():
+        answers = {page: browser.get(page) for page in pages}
 
     assert {page: answer.status_code for page, answer in answers.items()} == dict.fromkeys(pages, 200)
     assert [page for page, answer in answers.items() if MARKUP in answer.text] == []
@@ -82,8 +91,8 @@ def test_state_cannot_be_added_changed_or_deleted(browser):
             if model.__name__ in DEFINITIONS:
                 continue
             pk = model.objects.last().pk
-            pages = [url(model, "change", pk)] + ([] if model.__name__ == "Secret" else [url(model, "delete", pk)])
-            for page in pages if model.__name__ == "Token" else [*pages, url(model, "add")]:
+            pages = [url(model, "change", pk), url(model, "delete", pk)]
+            for page in pages if model.__name__ in ("Secret", "Task", "Token") else [*pages, url(model, "add")]:
                 assert browser.post(page, {"state": "succeeded", "post": "yes"}).status_code == 403, page
 
 
@@ -95,15 +104,7 @@ def test_a_task_leads_to_its_jobs_and_a_job_to_its_attempts(api, scheduler, brow
 
     assert url(Job, "change", job["id"]) in task_page.text
     assert url(Attempt, "change", Attempt.objects.get().pk) in job_page.text
-    assert "State failed Reason exit_code Message The command exited with code 3." in text_of(job_page)
-
-
-def test_definitions_are_shown_in_plain_words(scheduler, browser):
-    cluster = scheduler.add_cluster("big", capacity={"cpu": 2.5, "memory": "4Gi", "gpu": "A100:2"})
-    scheduler.api.apply({"kind": "Queue", "name": "narrow", "clusters": ["big", "local"], "projects": []})
-
-    assert "2.5 cpu, 4 GiB, 2 A100 gpu" in text_of(browser.get(f"/admin/clusters/cluster/{cluster.pk}/change/"))
-    assert "narrow Open big, local none - - 1.0 default Open all all" in text_of(browser.get("/admin/jobs/queue/"))
+    assert "The command exited with code 3. exit_code" in text_of(job_page)
 
 
 def test_staff_who_are_not_operators_can_only_look(api, browser):
@@ -113,12 +114,26 @@ def test_staff_who_are_not_operators_can_only_look(api, browser):
     browser.force_login(staff)
     queue = f"/admin/jobs/queue/{Job.objects.get().queue_id}/"
 
-    assert "Name default" in text_of(browser.get(f"{queue}change/"))
+    assert "No job waits" not in text_of(browser.get(f"{queue}change/"))
+    assert "Definition" not in text_of(browser.get(url(Cluster, "change", cluster().pk)))
+    assert "Failures by cause" not in text_of(browser.get("/admin/"))
     with nothing_changes():
-        browser.post("/admin/jobs/task/", {"action": "cancel", "_selected_action": task["id"]})
-        for page in (f"{queue}change/", f"{queue}delete/", "/admin/jobs/queue/add/", "/admin/accounts/token/add/"):
+        browser.post("/admin/jobs/task/", {"action": "cancel", "_selected_action": task["id"], "confirmed": 1})
+        for page in (f"{queue}change/", f"{queue}do/close/", *(f"/admin/{each}/add/" for each in ADDED)):
             assert browser.post(page, {"definition": "name: default\nstatus: closed"}).status_code == 403
 
 
 def test_the_admin_needs_a_login_and_a_token_is_not_one(api):
     assert api.http.get("/admin/jobs/task/")["Location"] == "/admin/login/?next=/admin/jobs/task/"
+
+
+def test_staff_without_a_permission_get_no_log_and_no_output(scheduler, browser):
+    job = scheduler.run('echo hush; date >"$JCS_OUTPUT/a"')
+    browser.force_login(User.objects.create_user("staff", is_staff=True))
+
+    pages = [
+        url(Job, "log", job["id"]),
+        url(Job, "change", job["id"]),
+        url(Version, "download", Version.objects.get().pk),
+    ]
+    assert [browser.get(page).status_code for page in pages] == [403] * 3

@@ -1,0 +1,122 @@
+"""The admin in a real browser. Each page also fails on a console error, or on a request to another host."""
+
+import json
+import tarfile
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import log_in, running_chromium, watched_page
+from tests.support.metrics import Scrape
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with running_chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium, system):
+    with watched_page(chromium, system.url) as opened:
+        log_in(opened, system.password)
+        yield opened
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def submit(page, text):
+    page.goto("/admin/jobs/task/add/")
+    page.get_by_label("YAML").fill(text)
+    press(page, "Submit")
+
+
+def test_an_operator_adds_a_cluster_submits_a_task_watches_its_log_and_cancels_it(page, system, new_puppet):
+    first, second = new_puppet(), new_puppet()
+    page.get_by_role("link", name="Clusters").first.click()
+    page.get_by_title("Add cluster").click()
+    page.get_by_label("Name").first.fill("bench")
+    page.get_by_label("Capacity").fill("cpu: 4\nmemory: 8")
+    press(page, "Save")
+    expect(page.get_by_text("has no unit")).to_be_visible()
+    page.get_by_label("Capacity").fill("cpu: 4\nmemory: 8Gi")
+    press(page, "Save")
+    press(page, "Test connection")
+    expect(page.get_by_text("Healthy: bench.")).to_be_visible()
+
+    script = first.command("echo one", second.command(r"printf '10%%\r\033[1m99%%\033[0m\ntwo\n'"))
+    submit(page, f"name: watched\nclusters: [bench]\ncommand: {json.dumps(script)}")
+    page.get_by_role("link", name="main").click()
+    expect(page.locator(".jc-log")).to_have_text("one\n")
+    first.let_go()
+    expect(page.locator(".jc-log")).to_have_text("one\n99%\ntwo\n")
+    press(page, "Cancel")
+    assert second.is_running
+    press(page, "Yes, cancel")
+
+    expect(page.locator(".jc-head .jc-badge")).to_have_text("cancelled")
+    assert not second.is_running
+
+
+def test_a_service_is_scaled_and_shows_its_traffic(page, system, serve):
+    served = serve()
+    served.ready()
+    page.get_by_role("link", name=served.name).click()
+    press(page, "Scale")
+    page.get_by_label("Instances").fill("2")
+    press(page, "Scale")
+    expect(page.get_by_text("2 of 2")).to_be_visible()
+
+    def counted():
+        found = Scrape(system.http.get(f"{system.url}/metrics", headers=system.bearer).text)
+        return found.by("jcs_gateway_requests_total", "service", "code").get((served.name, "2xx"))
+
+    assert [served.call().status_code for _ in range(5)] == [200] * 5
+    eventually(lambda: (counted() or 0) >= 6)
+    expect(page.get_by_role("img", name="Requests a minute")).to_be_visible()
+
+
+def test_markup_in_a_name_a_label_or_a_log_shows_as_text(page, system):
+    command = f"echo '{MARKUP}</pre><script>alert(2)</script>' | tee \"$JCS_OUTPUT/a\""
+    jobs = [{"name": MARKUP, "command": command}, {"name": "last", "command": "false", "after": MARKUP}]
+    submit(page, json.dumps({"name": MARKUP, "labels": {MARKUP.replace("=", ""): MARKUP}, "jobs": jobs}))
+
+    expect(page.locator(".jc-head h2")).to_have_text(f"{MARKUP} failed")
+    expect(page.locator("dd code")).to_contain_text(MARKUP)
+    page.locator("td").get_by_role("link", name=MARKUP, exact=True).click()
+    expect(page.locator(".jc-log")).to_have_text(f"{MARKUP}</pre><script>alert(2)</script>")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download output").click()
+    with tarfile.open(download.value.path()) as tar:
+        assert tar.getnames() == ["a"]
+    for path in ("", "jobs/task/", "jobs/job/", "storage/package/", "events/event/"):
+        page.goto(f"/admin/{path}")
+        expect(page.locator("#content")).to_contain_text(MARKUP)
+        assert page.locator("#content img").count() == 0
+
+
+def test_a_lists_action_asks_first(page, system):
+    task = system.client.run("true", hold=True, name="listed")
+    page.goto("/admin/jobs/task/?q=listed")
+    page.locator("input.action-select[name=_selected_action]").check()
+    page.locator("select[name=action]").select_option("cancel")
+    press(page, "Run")
+    press(page, "Yes, cancel")
+
+    expect(page.get_by_text("Asked to stop: listed.")).to_be_visible()
+    assert system.client.task(task)["state"] == "cancelled"
+
+
+def test_every_page_of_the_sidebar_opens_with_its_form(page):
+    expect(page.locator(".jc-vitals .jc-good")).to_have_count(5)
+    for link in page.locator("#nav-sidebar-apps li > a").evaluate_all("links => links.map(each => each.href)"):
+        assert page.goto(link).ok
+        if page.locator("a.addlink").count():
+            page.locator("a.addlink").first.click()
+            expect(page.locator("#content form").first).to_be_visible()
