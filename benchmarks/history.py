@@ -1,13 +1,14 @@
 """Fills a running JCS with finished jobs, as copies of one that really ran.
 
 Half are tasks of their own, and half are in sweeps. The oldest fifth belong to the project, queue, user and cluster
-`old`, which is the hardest case for a list that starts at the newest; one in a thousand belong to `rare`.
+`old`, which is the hardest case for a list that starts at the newest; but the very first 200 belong to `rare`.
 """
 
 import psycopg
 
 from jcs_common.home import Home
 from jcs_project.up import postgres
+from jobs.labels import label_digest
 from tests.support.system import System
 
 SWEEP = 5000
@@ -22,7 +23,9 @@ class History:
             client.apply({"kind": "Project", "name": name, "members": {name: "admin"}}, {"kind": "Queue", "name": name})
             client.apply({"kind": "Cluster", "name": name, "driver": "local"})
         client.apply({"kind": "Webhook", "name": "portal", "url": "http://127.0.0.1:9/", "status": "paused"})
-        original = client.run('echo ${{ params.n }} >"$JCS_OUTPUT/n"', sweep={"n": ["1"]}, clusters=["local"])
+        original = client.run(
+            'echo ${{ params.n }} >"$JCS_OUTPUT/n"', sweep={"n": ["1"]}, clusters=["local"], labels={"a": "b"}
+        )
         assert client.wait(original)["state"] == "succeeded"
         config = postgres.django_config(Home(system.home))
         self._database = psycopg.connect(host=config["HOST"], dbname="jcs", user="jcs", autocommit=True)
@@ -42,7 +45,7 @@ class History:
             FROM generate_series(0, {jobs} - 1) n,
                 LATERAL (SELECT CASE WHEN n / {SWEEP} % 2 = 1 THEN n - n % {SWEEP} ELSE n END) _(task),
                 LATERAL (
-                    SELECT CASE WHEN task % 1000 = 3 THEN 'rare' WHEN task < {jobs} / 5 THEN 'old' ELSE 'default' END
+                    SELECT CASE WHEN task < 200 THEN 'rare' WHEN task < {jobs} / 5 THEN 'old' ELSE 'default' END
                 ) __(owner)
         """)
         size, cluster = f"CASE WHEN p.in_sweep THEN {SWEEP} ELSE 1 END", "replace(p.owner, 'default', 'local')"
@@ -59,6 +62,8 @@ class History:
             counts=f"jsonb_build_object(p.state, {size})",
             labels="jsonb_build_object('team', p.owner)",
         )
+        digests = (f"WHEN '{name}' THEN {label_digest('team', name)}" for name in ("default", "old", "rare"))
+        self._copy("jobs_label", is_task, task_id="p.id", digest=f"CASE p.owner {' '.join(digests)} END")
         self._copy("jobs_sweep", f"{is_task} AND p.in_sweep", task_id="p.id", size=str(SWEEP))
         self._copy("storage_package", has_output, project_id="p.project", name="'model-' || p.id")
         self._copy("storage_version", has_output, package_id="p.id")

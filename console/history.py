@@ -51,12 +51,12 @@ class History:
 
 def of_last(period: str) -> History:
     """It is kept for a multiple of what it cost, so a small history is always fresh and a huge one is no burden."""
-    found: History | None = cache.get(f"history {period}")
+    found: History | None = cache.get(f"history-{period}")
     if found is None:
         began = time.monotonic()
         found = _read(*PERIODS[period])
         if (spent := time.monotonic() - began) > 0.2:
-            cache.set(f"history {period}", found, spent * _KEPT_PER_SECOND_SPENT)
+            cache.set(f"history-{period}", found, spent * _KEPT_PER_SECOND_SPENT)
     return found
 
 

@@ -4,7 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import AutoField, QuerySet
+
+from jcs_common.indexes import POSITION, with_position
 
 _PAGES_AHEAD = 4
 
@@ -22,6 +24,8 @@ class InfinitePaginator(Paginator[Any]):
     template_name = "console/parts/pages.html"
 
     def __init__(self, rows: QuerySet[Any], per_page: int, shown: int) -> None:
+        if rows.query.order_by == ("-pk",) and isinstance(rows.model._meta.pk, AutoField):
+            rows = with_position(rows).order_by(f"-{POSITION}")
         super().__init__(rows, per_page)
         self._rows, self._enough = rows, (shown + _PAGES_AHEAD) * per_page + 1
 

@@ -1,3 +1,6 @@
+from functools import reduce
+from operator import or_
+
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
@@ -12,6 +15,7 @@ from console.templatetags.console import brief
 from events import delivering
 from events.definitions import WebhookDefinition
 from events.models import AuditEntry, Delivery, DeliveryState, Event, Webhook, WebhookStatus
+from jcs_common.indexes import POSITION, with_position
 
 _DELIVERIES_SHOWN = 20
 
@@ -93,4 +97,7 @@ class AuditEntryAdmin(ReadOnlyAdmin):
     exclude = ["shown_in"]
 
     def search(self, rows: QuerySet[AuditEntry], term: str) -> QuerySet[AuditEntry]:
-        return rows.filter(Q(user=term) | Q(action=term) | Q(name=term))
+        # One field is served by its index in order; several at once are not.
+        matches = [Q(**{field: term}) for field in ("user", "action", "name")]
+        found = [each for each in matches if with_position(rows.filter(each)).order_by(POSITION).first()]
+        return rows.filter(reduce(or_, found)) if found else rows.none()

@@ -24,7 +24,7 @@ from console.templatetags.console import progress
 from console.widgets import as_yaml, choice_field
 from jcs_common.errors import Refusal
 from jcs_common.web.pagination import is_number
-from jobs.models import Job, Sweep, Task
+from jobs.models import Job, Sweep, Task, labelled
 from jobs.services import cancelling, explain, submit
 from jobs.services.waits import Waits
 from jobs.states import FINAL_TASK_STATES, UNSUCCESSFUL, Priority, TaskState
@@ -122,7 +122,7 @@ class TaskAdmin(ReadOnlyAdmin):
     def search(self, rows: QuerySet[Task], term: str) -> QuerySet[Task]:
         key, equals, value = term.partition("=")
         if equals:
-            return rows.filter(labels__contains={key: value})
+            return labelled(rows, key, value)
         return rows.filter(pk=term) if is_number(term) else named_like(rows, term)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:

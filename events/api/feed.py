@@ -13,6 +13,7 @@ from events import outbox, types
 from events.models import Event
 from events.serializers import EventSerializer
 from jcs_common.errors import Invalid
+from jcs_common.indexes import POSITION, with_position
 from jcs_common.web.bodies import check_query
 from jcs_common.web.pagination import OldestFirst, is_number
 
@@ -41,7 +42,8 @@ class FeedView(APIView):
         if after > settled and after > outbox.last_id():
             detail = "No event has had this id. If the database was restored from a backup, start again from 0."
             raise Invalid(detail, code="unknown_cursor", attr="after")
-        found = list(events.filter(pk__gt=after, pk__lte=settled).select_related("project").order_by("pk")[: size + 1])
+        events = with_position(events).filter(position__gt=after, position__lte=settled)
+        found = list(events.select_related("project").order_by(POSITION)[: size + 1])
         page, has_more = found[:size], len(found) > size
         after = page[-1].pk if has_more else max(after, settled)
         link = replace_query_param(request.build_absolute_uri(), "after", after) if has_more else None
@@ -56,4 +58,4 @@ def _visible(request: Request) -> QuerySet[Event]:
         wanted = {each for pattern in patterns for each in types.matching(pattern.lower(), in_project=False)}
     except ValueError as error:
         raise Invalid(str(error), attr="type") from None
-    return events.filter(type__in=wanted) if wanted else events
+    return events.filter(type__in=sorted(wanted)) if wanted else events

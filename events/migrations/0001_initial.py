@@ -1,5 +1,6 @@
 import django.core.serializers.json
 import django.db.models.deletion
+import django.db.models.expressions
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
@@ -160,24 +161,52 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name_plural": "audit trail",
                 "indexes": [
-                    models.Index(fields=["shown_in", "id"], name="audit_by_shown_in"),
-                    models.Index(fields=["user", "id"], name="audit_by_user"),
-                    models.Index(fields=["action", "id"], name="audit_by_action"),
-                    models.Index(fields=["name", "id"], name="audit_by_name"),
+                    models.Index(
+                        models.F("shown_in"),
+                        django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                        name="audit_listed_by_shown_in",
+                    ),
+                    models.Index(
+                        models.F("user"),
+                        django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                        name="audit_listed_by_user",
+                    ),
+                    models.Index(
+                        models.F("action"),
+                        django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                        name="audit_listed_by_action",
+                    ),
+                    models.Index(
+                        models.F("name"),
+                        django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                        name="audit_listed_by_name",
+                    ),
                 ],
             },
         ),
         migrations.AddIndex(
             model_name="event",
-            index=models.Index(fields=["subject", "id"], name="event_by_subject"),
+            index=models.Index(
+                models.F("subject"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="event_listed_by_subject",
+            ),
         ),
         migrations.AddIndex(
             model_name="event",
-            index=models.Index(fields=["project", "id"], name="event_by_project"),
+            index=models.Index(
+                models.F("project"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="event_listed_by_project",
+            ),
         ),
         migrations.AddIndex(
             model_name="event",
-            index=models.Index(fields=["type", "id"], name="event_by_type"),
+            index=models.Index(
+                models.F("type"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="event_listed_by_type",
+            ),
         ),
         migrations.AddConstraint(
             model_name="webhook",
@@ -185,14 +214,18 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="delivery",
-            index=models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
+            index=models.Index(
+                models.F("webhook"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="delivery_listed_by_webhook",
+            ),
         ),
         migrations.AddIndex(
             model_name="delivery",
             index=models.Index(
-                condition=models.Q(("state", "delivered"), _negated=True),
-                fields=["state", "id"],
-                name="unsent_delivery",
+                models.F("state"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="delivery_listed_by_state",
             ),
         ),
         migrations.AddIndex(

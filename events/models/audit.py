@@ -3,7 +3,7 @@ from django.db import models
 from django.db.models.functions import Now
 
 from accounts.models import Project
-from jcs_common.indexes import newest_by
+from jcs_common.indexes import listed_by
 
 
 class Channel(models.TextChoices):
@@ -30,7 +30,7 @@ class AuditEntry(models.Model):
 
     class Meta:
         verbose_name_plural = "audit trail"
-        indexes = [newest_by("audit", field) for field in ("shown_in", "user", "action", "name")]
+        indexes = [listed_by("audit", field) for field in ("shown_in", "user", "action", "name")]
 
     def __str__(self) -> str:
         return f"{self.action} {self.name}"

@@ -1,7 +1,7 @@
 from django.db import models
 
 from accounts.models import Project
-from jcs_common.indexes import newest_by
+from jcs_common.indexes import listed_by
 
 
 class Event(models.Model):
@@ -15,7 +15,7 @@ class Event(models.Model):
     data = models.JSONField()
 
     class Meta:
-        indexes = [newest_by("event", field) for field in ("subject", "project", "type")]
+        indexes = [listed_by("event", field) for field in ("subject", "project", "type")]
 
     def __str__(self) -> str:
         return f"{self.type} {self.subject}"

@@ -4,6 +4,7 @@ from django.db.models.functions import Now
 from accounts.models import Project
 from events.models.event import Event
 from jcs_common.encryption import EncryptedText
+from jcs_common.indexes import listed_by
 
 
 class WebhookStatus(models.TextChoices):
@@ -63,8 +64,7 @@ class Delivery(models.Model):
             )
         ]
         indexes = [
-            models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
-            models.Index(fields=["state", "id"], condition=~models.Q(state="delivered"), name="unsent_delivery"),
+            *(listed_by("delivery", field) for field in ("webhook", "state")),
             models.Index(
                 fields=["webhook", "due_at", "id"],
                 condition=models.Q(due_at__isnull=False),

@@ -4,6 +4,7 @@ from rest_framework import exceptions, pagination
 from rest_framework.request import Request
 
 from jcs_common.errors import Invalid
+from jcs_common.indexes import POSITION, with_position
 
 
 def is_number(text: str) -> bool:
@@ -11,10 +12,13 @@ def is_number(text: str) -> bool:
 
 
 class NewestFirst(pagination.CursorPagination):
-    ordering = "-id"
+    ordering = f"-{POSITION}"
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
+        return super().paginate_queryset(with_position(queryset), request, view)
 
     def get_page_size(self, request: Request) -> int | None:
         asked = request.query_params.get("page_size")
@@ -40,4 +44,4 @@ class NewestFirst(pagination.CursorPagination):
 
 
 class OldestFirst(NewestFirst):
-    ordering = "id"
+    ordering = POSITION

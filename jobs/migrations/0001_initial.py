@@ -1,5 +1,6 @@
 import django.contrib.postgres.indexes
 import django.db.models.deletion
+import django.db.models.expressions
 import django.db.models.functions.text
 from django.conf import settings
 from django.db import migrations, models
@@ -253,6 +254,7 @@ class Migration(migrations.Migration):
                     "cluster",
                     models.ForeignKey(
                         blank=True,
+                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.SET_NULL,
                         related_name="attempts",
@@ -485,6 +487,22 @@ class Migration(migrations.Migration):
                 db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="sweeps", to="jobs.task"
             ),
         ),
+        migrations.CreateModel(
+            name="Label",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "digest",
+                    models.BigIntegerField(help_text="Of its key and its value, which may be too long for an index."),
+                ),
+                (
+                    "task",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="label_rows", to="jobs.task"
+                    ),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="job",
             name="task",
@@ -531,6 +549,14 @@ class Migration(migrations.Migration):
                 ],
                 "constraints": [models.UniqueConstraint(fields=("attempt", "rank"), name="one_log_per_rank")],
             },
+        ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(
+                models.F("cluster"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="attempt_listed_by_cluster",
+            ),
         ),
         migrations.AddIndex(
             model_name="attempt",
@@ -603,19 +629,35 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
-            index=models.Index(fields=["state", "id"], name="task_by_state"),
+            index=models.Index(
+                models.F("state"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="task_listed_by_state",
+            ),
         ),
         migrations.AddIndex(
             model_name="task",
-            index=models.Index(fields=["project", "id"], name="task_by_project"),
+            index=models.Index(
+                models.F("project"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="task_listed_by_project",
+            ),
         ),
         migrations.AddIndex(
             model_name="task",
-            index=models.Index(fields=["queue", "id"], name="task_by_queue"),
+            index=models.Index(
+                models.F("queue"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="task_listed_by_queue",
+            ),
         ),
         migrations.AddIndex(
             model_name="task",
-            index=models.Index(fields=["user", "id"], name="task_by_user"),
+            index=models.Index(
+                models.F("user"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="task_listed_by_user",
+            ),
         ),
         migrations.AddIndex(
             model_name="task",
@@ -634,12 +676,6 @@ class Migration(migrations.Migration):
                 name="task_by_hold",
             ),
         ),
-        migrations.AddIndex(
-            model_name="task",
-            index=django.contrib.postgres.indexes.GinIndex(
-                fields=["labels"], name="task_by_label", opclasses=["jsonb_path_ops"]
-            ),
-        ),
         migrations.AddConstraint(
             model_name="task",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="task_name_in_project"),
@@ -654,6 +690,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="sweep",
+            index=models.Index(fields=["name"], name="sweep_by_name"),
+        ),
+        migrations.AddIndex(
+            model_name="sweep",
             index=models.Index(
                 condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="sweep_by_due_time"
             ),
@@ -663,28 +703,72 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("task", "name"), name="sweep_name_in_task"),
         ),
         migrations.AddIndex(
+            model_name="label",
+            index=models.Index(
+                models.F("digest"),
+                django.db.models.expressions.CombinedExpression(models.F("task"), "+", models.Value(0)),
+                name="label_listed_by_digest",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="job",
             index=models.Index(fields=["task", "state"], name="job_by_task_and_state"),
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(fields=["state", "id"], name="job_by_state"),
+            index=models.Index(
+                models.F("task"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_task",
+            ),
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(fields=["project", "id"], name="job_by_project"),
+            index=models.Index(
+                models.F("sweep"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_sweep",
+            ),
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(fields=["queue", "id"], name="job_by_queue"),
+            index=models.Index(
+                models.F("state"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_state",
+            ),
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(fields=["cluster", "id"], name="job_by_cluster"),
+            index=models.Index(
+                models.F("project"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_project",
+            ),
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(fields=["name", "id"], name="job_by_name"),
+            index=models.Index(
+                models.F("queue"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_queue",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                models.F("cluster"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_cluster",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                models.F("name"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="job_listed_by_name",
+            ),
         ),
         migrations.AddIndex(
             model_name="job",

@@ -4,7 +4,7 @@ from jobs.models.job import Dependency, Job, JobInput
 from jobs.models.line import LineWait
 from jobs.models.queue import DEFAULT_QUEUE, Queue, QueueStatus
 from jobs.models.sweep import Sweep
-from jobs.models.task import Task
+from jobs.models.task import Label, Task, labelled
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -14,9 +14,11 @@ __all__ = [
     "Installation",
     "Job",
     "JobInput",
+    "Label",
     "LineWait",
     "Queue",
     "QueueStatus",
     "Sweep",
     "Task",
+    "labelled",
 ]

@@ -3,6 +3,7 @@ from django.db import models
 from accounts.secrets import values_since
 from clusters.drivers.base import Driver, LogChunk, Ref
 from clusters.models import Cluster
+from jcs_common.indexes import listed_by
 from jcs_common.leases import Leasable
 from jobs.masking import Mask, Read
 from jobs.models.choices import choices
@@ -17,7 +18,9 @@ class Attempt(Leasable):
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts", db_index=False)
     number = models.PositiveIntegerField()
     key = models.CharField(unique=True, help_text="Its name on the cluster.")
-    cluster = models.ForeignKey(Cluster, models.SET_NULL, null=True, blank=True, related_name="attempts")
+    cluster = models.ForeignKey(
+        Cluster, models.SET_NULL, null=True, blank=True, related_name="attempts", db_index=False
+    )
     cluster_name = models.CharField(help_text="Kept when the cluster is deleted.")
     cpu = models.PositiveIntegerField(help_text="Thousandths, on each node.")
     memory = models.PositiveBigIntegerField(help_text="Bytes, on each node.")
@@ -77,6 +80,7 @@ class Attempt(Leasable):
             ),
         ]
         indexes = [
+            listed_by("attempt", "cluster"),
             models.Index(fields=["phase", "cluster", "due_at"], name="attempt_by_phase"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="attempt_by_due_time"),
             models.Index(fields=["finished_at"], name="attempt_by_end"),

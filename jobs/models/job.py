@@ -1,7 +1,7 @@
 from django.db import models
 
 from accounts.models import Project
-from jcs_common.indexes import newest_by
+from jcs_common.indexes import listed_by
 from jobs.models.choices import choices
 from jobs.models.queue import Queue
 from jobs.models.sweep import Sweep
@@ -48,7 +48,7 @@ class Job(models.Model):
         constraints = [models.UniqueConstraint(fields=["task", "name"], name="job_name_in_task")]
         indexes = [
             models.Index(fields=["task", "state"], name="job_by_task_and_state"),
-            *(newest_by("job", field) for field in ("state", "project", "queue", "cluster", "name")),
+            *(listed_by("job", field) for field in ("task", "sweep", "state", "project", "queue", "cluster", "name")),
             models.Index(fields=["ended_at"], condition=models.Q(ended_at__isnull=False), name="job_by_end"),
             models.Index(fields=["sweep", "state"], condition=models.Q(sweep__isnull=False), name="job_by_sweep"),
             models.Index(

@@ -17,7 +17,10 @@ class Sweep(Leasable):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["task", "name"], name="sweep_name_in_task")]
-        indexes = [models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="sweep_by_due_time")]
+        indexes = [
+            models.Index(fields=["name"], name="sweep_by_name"),
+            models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="sweep_by_due_time"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.task}/{self.name}"

@@ -1,9 +1,9 @@
 from django.contrib.auth.models import User
-from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 
 from accounts.models import Project
-from jcs_common.indexes import newest_by, searchable_names
+from jcs_common.indexes import POSITION, listed_by, searchable_names
+from jobs.labels import label_digest
 from jobs.models.choices import choices
 from jobs.models.queue import Queue
 from jobs.states import Priority, TaskState
@@ -41,13 +41,32 @@ class Task(models.Model):
             ),
         ]
         indexes = [
-            *(newest_by("task", field) for field in ("state", "project", "queue", "user")),
+            *(listed_by("task", field) for field in ("state", "project", "queue", "user")),
             searchable_names("task"),
             models.Index(
                 fields=["hold_until"], condition=models.Q(state="held", hold_until__isnull=False), name="task_by_hold"
             ),
-            GinIndex(fields=["labels"], name="task_by_label", opclasses=["jsonb_path_ops"]),
         ]
 
     def __str__(self) -> str:
         return self.name
+
+
+class Label(models.Model):
+    """One of a task's labels, for finding the newest tasks that have it."""
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="label_rows")
+    digest = models.BigIntegerField(help_text="Of its key and its value, which may be too long for an index.")
+
+    class Meta:
+        indexes = [listed_by("label", "digest", key="task")]
+
+    def __str__(self) -> str:
+        return f"a label of task {self.task_id}"
+
+
+def labelled(tasks: models.QuerySet[Task], key: str, value: str) -> models.QuerySet[Task]:
+    found = tasks.filter(label_rows__digest=label_digest(key, value))
+    if POSITION in found.query.annotations:
+        return found
+    return found.annotate(**{POSITION: models.F("label_rows__task") + 0})

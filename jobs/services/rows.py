@@ -12,7 +12,8 @@ from jcs_common import audit
 from jcs_common.errors import Invalid
 from jcs_common.limits import MIB
 from jcs_common.names import with_suffix
-from jobs.models import Dependency, Job, JobInput, Queue, Sweep, Task
+from jobs.labels import label_digest
+from jobs.models import Dependency, Job, JobInput, Label, Queue, Sweep, Task
 from jobs.placement.snapshot import Demand, Input
 from jobs.spec.graph import NamedJob
 from jobs.spec.recipe import Recipe
@@ -77,6 +78,9 @@ def insert_task(task: Task, checked: CheckedTask, actor: str) -> None:
         if checked.versions:
             packages.keep_until_commit(Version.objects.filter(pk__in=[each.pk for each in checked.versions.values()]))
         ledger.add_task(task, [row for rows in members.values() for row in rows], list(sweeps.values()))
+        Label.objects.bulk_create(
+            [Label(task=task, digest=label_digest(*each)) for each in task.labels.items()], _BATCH
+        )
         if not task.owner:
             audit.record("submit", task, task.project)
         edges = [

@@ -2,6 +2,7 @@ import uuid
 
 import django.contrib.postgres.indexes
 import django.db.models.deletion
+import django.db.models.expressions
 import django.db.models.functions.datetime
 import django.db.models.functions.text
 from django.conf import settings
@@ -333,7 +334,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="package",
-            index=models.Index(fields=["project", "id"], name="package_by_project"),
+            index=models.Index(
+                models.F("project"),
+                django.db.models.expressions.CombinedExpression(models.F("id"), "+", models.Value(0)),
+                name="package_listed_by_project",
+            ),
         ),
         migrations.AddIndex(
             model_name="package",

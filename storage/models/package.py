@@ -2,7 +2,7 @@ from django.contrib.auth.models import User
 from django.db import models
 
 from accounts.models import Project
-from jcs_common.indexes import newest_by, searchable_names
+from jcs_common.indexes import listed_by, searchable_names
 from storage.models.content import Tree
 
 
@@ -14,7 +14,7 @@ class Package(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "name"], name="package_name_in_project")]
-        indexes = [newest_by("package", "project"), searchable_names("package")]
+        indexes = [listed_by("package", "project"), searchable_names("package")]
 
     def __str__(self) -> str:
         return self.name
