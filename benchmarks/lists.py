@@ -27,9 +27,10 @@ _ADMIN = """
     jobs/job/ jobs/job/?state__exact=cancelled jobs/job/?queue__id__exact=2 jobs/job/?cluster=old jobs/job/?q=train
     jobs/job/?q=nothing jobs/job/?q=train-6000/main.3 jobs/job/?sweep__id__exact=6000 jobs/job/?task__id__exact=6000
     jobs/attempt/ jobs/attempt/?phase__exact=running jobs/attempt/?cluster__id__exact=2 jobs/sweep/ events/event/
-    events/event/?q=job.cancelled events/auditentry/ events/auditentry/?q=old events/auditentry/?q=none
+    events/event/?q=job.cancelled events/auditentry/ events/auditentry/?q=user=old events/auditentry/?q=none
     events/delivery/ events/delivery/?state__exact=failed storage/package/ storage/package/?q=nothing storage/version/
     storage/version/?q=model clusters/cluster/ jobs/queue/
+    storage/copy/
 """
 
 

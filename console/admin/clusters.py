@@ -14,6 +14,7 @@ from clusters.health import probe
 from clusters.models import Cluster, ClusterStatus, Flavour, Image
 from clusters.resources import Node, total_of
 from console import columns
+from console.admin.storage import with_a_version
 from console.base import Context
 from console.definitions import DefinitionAdmin, deleting, setting_status
 from console.operations import Operation
@@ -136,7 +137,7 @@ class ClusterAdmin(DefinitionAdmin):
             "node_count": len(nodes),
             "attempts": [(each, is_unheard(each)) for each in attempts.order_by("placed_at")[:_ROWS_SHOWN]],
             "cache": held | {"uses": [standing.Use("cache", held["size"], row.cache_size)] if row.cache_size else []},
-            "copies": copies.prefetch_related("tree__versions__package").order_by("-used_at")[:_ROWS_SHOWN],
+            "copies": with_a_version(copies).order_by("-used_at")[:_ROWS_SHOWN],
         }
 
 

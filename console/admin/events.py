@@ -1,8 +1,5 @@
-from functools import reduce
-from operator import or_
-
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from accounts.access import Caller
@@ -15,7 +12,6 @@ from console.templatetags.console import brief
 from events import delivering
 from events.definitions import WebhookDefinition
 from events.models import AuditEntry, Delivery, DeliveryState, Event, Webhook, WebhookStatus
-from jcs_common.indexes import POSITION, with_position
 
 _DELIVERIES_SHOWN = 20
 
@@ -93,11 +89,9 @@ class AuditEntryAdmin(ReadOnlyAdmin):
     list_display = ["timestamp", "user", "action", "name", "project_name", "channel", "portal"]
     list_filter = ["shown_in"]
     search_fields = ["name"]
-    search_help_text = "A whole user, action or name"
+    search_help_text = "Name, user=NAME or action=task.cancel"
     exclude = ["shown_in"]
 
     def search(self, rows: QuerySet[AuditEntry], term: str) -> QuerySet[AuditEntry]:
-        # One field is served by its index in order; several at once are not.
-        matches = [Q(**{field: term}) for field in ("user", "action", "name")]
-        found = [each for each in matches if with_position(rows.filter(each)).order_by(POSITION).first()]
-        return rows.filter(reduce(or_, found)) if found else rows.none()
+        field, _, value = term.partition("=")
+        return rows.filter(**{field: value}) if field in ("user", "action") else rows.filter(name=term)

@@ -1,7 +1,8 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import CharField, OuterRef, QuerySet, Subquery, Value
+from django.db.models.functions import Concat
 from django.http import Http404, HttpRequest, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
@@ -22,6 +23,12 @@ from storage.definitions import StoreDefinition
 from storage.models import Copy, Package, Store, Version
 
 _VERSIONS_SHOWN = 50
+
+
+def with_a_version(rows: QuerySet[Copy]) -> QuerySet[Copy]:
+    """One is enough to know it by. A sweep whose outputs are all alike makes thousands."""
+    reference = Concat("package__name", Value(":"), "number", output_field=CharField())
+    return rows.annotate(version=Subquery(Version.objects.filter(tree=OuterRef("tree")).values_list(reference)[:1]))
 
 
 @admin.register(Store)
@@ -110,7 +117,7 @@ class CopyAdmin(ReadOnlyAdmin):
     list_display = [
         "key",
         "cluster",
-        "versions",
+        "package",
         columns.badge("state"),
         "rounded_size",
         columns.brief("message"),
@@ -129,14 +136,10 @@ class CopyAdmin(ReadOnlyAdmin):
     ]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return (
-            Copy.objects.select_related("cluster")
-            .defer("cluster__inventory")
-            .prefetch_related("tree__versions__package")
-        )
+        return with_a_version(Copy.objects.select_related("cluster").defer("cluster__inventory"))
 
-    def versions(self, copy: Copy) -> str | None:
-        return ", ".join(map(str, copy.tree.versions.all()[:3])) if copy.tree else None
+    def package(self, copy: Any) -> Any:
+        return copy.version
 
     @admin.display(description="size")
     def rounded_size(self, copy: Copy) -> str:
