@@ -30,3 +30,12 @@ def brief(field: str, title: str = "") -> Callable[[Any], str]:
 
 def pairs(field: str, title: str = "") -> Callable[[Any], str]:
     return _column(tags.pairs, field, title)
+
+
+def moment(field: str, title: str) -> Callable[[Any], str]:
+    return _column(lambda value: f"{value:%Y-%m-%d %H:%M:%S}", field, title)
+
+
+def yes_or_no(field: str, title: str) -> Callable[[Any], str]:
+    """The theme would show a plain no as a red cross."""
+    return _column(lambda value: "yes" if value else "no", field, title)

@@ -30,7 +30,8 @@ def with_position(rows: QuerySet[Any]) -> QuerySet[Any]:
         return rows
     indexed = {name for index in rows.model._meta.indexes if (name := index.name.partition("_listed_by_")[2])}
     is_narrowed = any(_field_pinned_by(condition, rows.model) in indexed for condition in rows.query.where.children)
-    return rows.annotate(**{POSITION: F("pk") + 0 if is_narrowed else F("pk")})
+    annotated: QuerySet[Any] = rows.annotate(**{POSITION: F("pk") + 0 if is_narrowed else F("pk")})
+    return annotated
 
 
 def _field_pinned_by(condition: Any, model: type[models.Model]) -> str | None:

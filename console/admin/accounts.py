@@ -92,7 +92,7 @@ class TokenAdmin(ReadOnlyAdmin):
         "name",
         "user",
         "project",
-        "is_portal",
+        columns.yes_or_no("is_portal", "portal"),
         *(columns.ago(f"{name}_at", name.replace("_", " ")) for name in ("created", "expires", "last_used", "revoked")),
     ]
     list_select_related = ["user", "project"]

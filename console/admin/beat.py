@@ -56,12 +56,15 @@ class EntryAdmin(AuditedAdmin):
     """Each start adds the entries that are missing, so one is disabled rather than deleted."""
 
     form = EntryForm
-    fields = ["name", "task", "description", "enabled", "every", "crontab"]
-    readonly_fields = ["name", "task", "description"]
+    fields = ["step", "enabled", "every", "crontab"]
+    readonly_fields = ["step"]
     list_display = ["name", "enabled", "when", columns.brief("description")]
     list_select_related = ["interval", "crontab"]
     ordering = ["pk"]
     actions = None
+
+    def step(self, entry: Any) -> str:
+        return f"{entry.task}. {entry.description}"
 
     def when(self, entry: Any) -> str:
         return f"every {_every(entry)}" if entry.interval else str(entry.scheduler)

@@ -86,7 +86,15 @@ class DeliveryAdmin(ReadOnlyAdmin):
 
 @admin.register(AuditEntry)
 class AuditEntryAdmin(ReadOnlyAdmin):
-    list_display = ["timestamp", "user", "action", "name", "project_name", "channel", "portal"]
+    list_display = [
+        columns.moment("timestamp", "time, UTC"),
+        "user",
+        "action",
+        "name",
+        "project_name",
+        "channel",
+        "portal",
+    ]
     list_filter = ["shown_in"]
     search_fields = ["name"]
     search_help_text = "Name, user=NAME or action=task.cancel"

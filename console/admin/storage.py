@@ -43,7 +43,7 @@ class StoreAdmin(DefinitionAdmin):
         styles={"secret_key": Style.PASSWORD},
         examples={"url": "s3://bucket/prefix"},
     )
-    list_display = ["name", "url", "read_only", columns.ago("created_at", "added")]
+    list_display = ["name", "url", columns.yes_or_no("read_only", "read-only"), columns.ago("created_at", "added")]
     operations = [deleting(kind_for, "JCS forgets its keys. One that holds packages or logs cannot be deleted.")]
 
 

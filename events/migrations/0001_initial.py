@@ -159,7 +159,7 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "verbose_name_plural": "audit trail",
+                "verbose_name_plural": "audit entries",
                 "indexes": [
                     models.Index(
                         models.F("shown_in"),

@@ -29,7 +29,7 @@ class AuditEntry(models.Model):
     details = models.JSONField(default=dict, blank=True, encoder=DjangoJSONEncoder)
 
     class Meta:
-        verbose_name_plural = "audit trail"
+        verbose_name_plural = "audit entries"
         indexes = [listed_by("audit", field) for field in ("shown_in", "user", "action", "name")]
 
     def __str__(self) -> str:

@@ -36,7 +36,7 @@ def events(
     project: AnyProject = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event's object on a line.")] = False,
 ) -> None:
-    """Print changes of tasks, jobs, services and instances, oldest first."""
+    """Print changes of tasks, jobs and services, oldest first."""
     for event in connect(project).feed(after or ("now" if follow else 0), types or (), follow):
         data = event["data"]
         name = data.get("name") or data.get("service") or data.get("cluster")

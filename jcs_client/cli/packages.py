@@ -21,7 +21,7 @@ from jcs_client.cli.progress import showing
 from jcs_common.names import normalise
 from jcs_common.quantities import describe_size
 
-app = group("Packages of code, data and weights, and their copies on clusters.")
+app = group("Packages of code, data and weights. Also their copies on clusters.")
 
 Name = Annotated[
     str,

@@ -85,7 +85,7 @@ def run(
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Run one command: jcs run [options] -- COMMAND…  With --wait, its log is shown."""
+    """Run one command. Write it as `jcs run [options] -- COMMAND…`. With --wait, its log is shown."""
     resources = {"cpu": cpu, "memory": memory, "gpu": gpu} | _pairs("--resource", resource)
     task = {
         "name": name,

@@ -83,7 +83,7 @@ def list_tasks(
 
 @app.command()
 def show(task: JobName, project: Project = None, as_json: Json = False) -> None:
-    """Show a task and its jobs, a sweep and its members, or one job and its attempts."""
+    """Show a task's jobs, a sweep's members or a job's attempts."""
     client = connect(project)
     if _sweep_named(client, task):
         members = _jobs(client, task)
@@ -198,7 +198,7 @@ def fetch(
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Make a package of what a job wrote before it failed or was cancelled."""
+    """Make a package of what a failed or cancelled job wrote."""
     with showing(client := connect(project)):
         version = client.fetch(task, attempt=attempt)
         if folder:

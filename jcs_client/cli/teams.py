@@ -45,7 +45,7 @@ def usage(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with each kind of accelerator.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the hours of CPUs, memory and accelerators that jobs have held."""
+    """Show the hours of CPUs, memory and accelerators held."""
     if as_csv and as_json:
         raise BadInput("Choose --csv or --json.")
     client, only = connect(project), {"user": user, "queue": queue, "cluster": cluster}
