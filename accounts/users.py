@@ -13,6 +13,8 @@ from jcs_common.definitions import lock_definitions
 from jcs_common.errors import Conflict, Invalid, NotFound, Problem, unknown
 from jcs_common.schema import Schema
 
+LOCKOUT = "Operators cannot lock themselves out. Ask another."
+
 
 class UserChanges(Schema):
     email: str | None = None
@@ -51,7 +53,7 @@ def create_user(spec: UserSpec) -> User:
 @transaction.atomic
 def change_user(user: User, changes: UserChanges, by: User) -> None:
     if user == by and False in (changes.operator, changes.active):
-        raise Conflict("Operators cannot lock themselves out. Ask another.")
+        raise Conflict(LOCKOUT)
     user.refresh_from_db(from_queryset=User.objects.select_for_update(no_key=True))
     before = _describe(user)
     _set_password(user, changes.password)

@@ -28,8 +28,10 @@ def frame_for(request: HttpRequest) -> str:
 
 
 def named_like(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-    """The index of names helps only from three letters on, so anything shorter has to be the whole name."""
-    return rows.filter(**{"name__icontains" if re.search(r"[^\W_]{3}", term) else "name__iexact": normalise(term)})
+    """The index of names helps only from three characters on, so anything shorter has to be the whole name."""
+    return rows.filter(
+        **{"name__icontains" if len(term) > 2 and re.search(r"[^\W_]", term) else "name__iexact": normalise(term)}
+    )
 
 
 class ReadOnly:

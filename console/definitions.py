@@ -1,8 +1,10 @@
 """Pages for what operators define. They go through the API's own validation."""
 
+import json
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from django.conf import settings
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -16,6 +18,7 @@ from console.operations import Operation
 from console.spec_forms import DocumentForm, Layout, SpecForm, YamlForm
 from console.widgets import as_yaml
 from jcs_common.definitions import Definition, lock_definitions
+from jcs_common.documents import load_one
 from jcs_common.errors import Invalid, NotFound, Refusal
 
 KindFor = Callable[[Caller], Definition[Any, Any]]
@@ -103,12 +106,20 @@ class DefinitionAdmin(ReadOnlyAdmin):
             "other_form": "form" if is_yaml else "yaml",
             "back": page_of(row) if row else page_of(self.model, "changelist"),
         }
-        return self.render(request, "console/form.html", title, {"form": form, **other}, row)
+        opened = request.POST.get("as_opened") or (json.dumps(self.stored(request, row)) if row else "")
+        return self.render(request, "console/form.html", title, {"form": form, "as_opened": opened, **other}, row)
 
     def _save(self, request: HttpRequest, kind: Definition[Any, Any], form: DocumentForm, row: Any) -> HttpResponse:
         document = form.document()
-        with document.locating():
+        with document.locating(), transaction.atomic():
             spec = kind.parse(document.data)
+            if row and request.POST.get("as_opened"):
+                lock_definitions()
+                opened = kind.parse(load_one(request.POST["as_opened"].encode(), settings.JCS_LIMITS).data)
+                current = self.stored(request, self.row_to_show(request, str(row.pk)))
+                # What this form left alone may have been changed by someone else since, as by a drain.
+                untouched = (name for name in type(spec).model_fields if getattr(spec, name) == getattr(opened, name))
+                spec = kind.parse(document.data | {name: current.get(name) for name in untouched})
             for name, value in kind.identity(spec).items() if row else ():
                 if getattr(row, name) != value:
                     raise Invalid(f"A {name} cannot be changed.", attr=name)

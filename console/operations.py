@@ -14,7 +14,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from accounts.access import Caller
 from accounts.authentication import admin_caller
 from console.links import page_of
-from jcs_common.errors import Refusal
+from jcs_common.errors import Conflict, Refusal
 
 MOST_ROWS = 2000
 _NAMED = 10
@@ -30,7 +30,7 @@ class Operation:
     warning: str = ""  # If it destroys something. It is then confirmed first.
     form: type[forms.Form] = forms.Form
     initial: Callable[[Any], dict[str, Any]] = field(default=lambda row: {})
-    applies: Callable[[Any], object] = field(default=lambda row: True)  # Whether its page offers it.
+    applies: Callable[[Any], object] = field(default=lambda row: True)
     removes: bool = False
 
     def as_action(self) -> tuple[Callable[..., HttpResponse], str, str]:
@@ -55,6 +55,7 @@ class Operation:
         form = self.form(request.POST if is_confirmed else None, initial=self.initial(rows[0]))
         if not form.is_valid():
             context = {"operation": self, "rows": rows, "named": rows[:_NAMED], "form": form, "back": back}
+            context |= {"list_url": page_of(model_admin.model, "changelist")}
             context |= {"title": self.label, "opts": model_admin.opts, **model_admin.admin_site.each_context(request)}
             return TemplateResponse(request, "console/confirm.html", context)
         if self._act_on_each(request, rows, admin_caller(request), form.cleaned_data) and self.removes:
@@ -66,6 +67,8 @@ class Operation:
         done, refusals = [], []
         for row in rows:
             try:
+                if not self.applies(row):
+                    raise Conflict(f"“{self.label}” does not apply to it just now.")
                 self.act(row, caller, **fields)
                 done.append(row)
             except Refusal as refusal:

@@ -51,6 +51,15 @@ class Home:
         """There from a restore until the first start."""
         return self.path / "restored"
 
+    def note_outside(self) -> None:
+        """A backup may run without the server's environment, and must still know what the home lacks."""
+        given = [name for name in ("DATABASE_URL", "JCS_ENCRYPTION_KEY") if os.environ.get(name)]
+        write_private(self.path / "outside", "".join(f"{name}\n" for name in given))
+
+    def is_outside(self, setting: str) -> bool:
+        file = self.path / "outside"
+        return bool(os.environ.get(setting)) or (file.exists() and setting in file.read_text().split())
+
     def log_file(self, name: str) -> Path:
         return self.path / f"{name}.log"
 

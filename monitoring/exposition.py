@@ -11,18 +11,20 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-import inference.metrics  # noqa: F401  Nothing else in a web process has to load these.
-import storage.transfers.meter  # noqa: F401
+import storage.transfers.meter  # noqa: F401  Nothing else in a web process has to load it.
 from clusters.models import Cluster, ClusterStatus, Health
 from clusters.resources import in_cpus
 from events.models import Delivery, WebhookStatus
+from inference.metrics import CODES, REQUESTS
 from inference.models import Instance, Service
 from inference.states import GONE, InstanceState
 from inference.traffic import Traffic
 from jcs_common import database, metrics
 from jcs_common.broker import BROKER_DOWN
+from jcs_common.nudges import STEP_ERRORS, STEP_SECONDS
+from jobs.metrics import ATTEMPTS_FAILED
 from jobs.models import Job, Queue
-from jobs.states import JobState
+from jobs.states import JobState, Reason
 from monitoring import heartbeats, standing
 
 Values = Mapping[tuple[str, ...], float]
@@ -37,7 +39,7 @@ class _Everything(Collector):
         yield from _clusters(clusters)
         yield from _queues(queues)
         yield from _services(services)
-        yield from _shared(_names_what_is_gone(clusters, services))
+        yield from _shared(_names_what_is_gone(clusters, services), _watched_series(clusters, services))
 
 
 def render() -> bytes:
@@ -115,7 +117,18 @@ def _names_what_is_gone(clusters: list[Cluster], services: list[Service]) -> Cal
     return is_gone
 
 
-def _shared(is_gone: Callable[[dict[str, str]], bool]) -> Iterator[Metric]:
+def _watched_series(clusters: list[Cluster], services: list[Service]) -> dict[metrics.Counter, list[metrics.Labels]]:
+    """These start at zero, or an alert would miss the jump with which one first appears."""
+    faults = (Reason.LOST, Reason.REJECTED, Reason.STAGING_FAILED)
+    return {
+        ATTEMPTS_FAILED: [(reason, each.name) for each in clusters for reason in faults],
+        REQUESTS: [(each.project.name, each.name, code) for each in services for code in CODES],
+    }
+
+
+def _shared(
+    is_gone: Callable[[dict[str, str]], bool], watched: dict[metrics.Counter, list[metrics.Labels]]
+) -> Iterator[Metric]:
     """While Redis is down these are left out, since zeros would look like a reset."""
     try:
         totals, alive = metrics.totals(is_gone), Counter(each.role for each in heartbeats.heard() if each.is_alive)
@@ -124,6 +137,8 @@ def _shared(is_gone: Callable[[dict[str, str]], bool]) -> Iterator[Metric]:
     yield _gauge("jcs_broker_up", "1 if Redis answers.", "", {(): totals is not None})
     if totals is None:
         return
+    for each, series in (watched | {STEP_ERRORS: list(totals[STEP_SECONDS.name])}).items():
+        totals[each.name] = {labels: {"": 0.0} for labels in series} | totals[each.name]
     roles: Values = {(role,): alive[role] for role in heartbeats.ROLES}
     yield _gauge("jcs_processes", "Machines on which this role is alive.", "role", roles)
     for name, metric in sorted(metrics.registry.items()):

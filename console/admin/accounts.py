@@ -16,6 +16,7 @@ from accounts.definitions import ProjectDefinition
 from accounts.models import Project, Secret, Token
 from accounts.secrets import SecretSpec, delete_secret, set_secret
 from accounts.tokens import issue_token, revoke_token
+from accounts.users import LOCKOUT
 from console import columns
 from console.base import AuditedAdmin, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, project_names
@@ -40,14 +41,27 @@ class LoginForm(forms.AuthenticationForm):
 admin.site.login_form = LoginForm
 
 
+class OwnUserForm(forms.UserChangeForm):
+    def clean(self) -> Any:
+        for name in ("is_active", "is_staff", "is_superuser"):
+            if not self.cleaned_data.get(name):
+                self.add_error(name, LOCKOUT)
+        return super().clean()
+
+
 @admin.register(User)
 class UserAdmin(auth_admin.UserAdmin[User], AuditedAdmin):
-    form = forms.UserChangeForm
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
 
+    def get_form(self, request: HttpRequest, obj: Any = None, *args: Any, **kwargs: Any) -> Any:
+        is_own = obj == request.user and request.user.is_superuser
+        own = {"form": OwnUserForm if is_own else forms.UserChangeForm} if obj else {}
+        return super().get_form(request, obj, *args, **kwargs | own)
+
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         deleted, counts, forbidden, protected = super().get_deleted_objects(objs, request)
+        protected += [LOCKOUT] if request.user in objs else []
         # Nobody may delete a token or a membership by itself, but they go with their user.
         return deleted, counts, set() if request.user.is_superuser else forbidden, protected
 
@@ -164,6 +178,8 @@ class SecretAdmin(ReadOnlyAdmin):
         if form.is_valid():
             try:
                 spec, caller = _SecretInProject.parse(form.document().data, settings.JCS_LIMITS), admin_caller(request)
+                if "\n" not in (line := spec.value.rstrip("\n")):  # As when a token is pasted.
+                    spec.value = line
                 _, is_new = set_secret(caller.project(spec.project), spec, caller.user)
             except Refusal as refusal:
                 form.refuse(refusal)

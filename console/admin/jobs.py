@@ -3,11 +3,12 @@ from dataclasses import asdict
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
 
+from accounts.access import Caller
 from clusters.models import Cluster
 from console import columns, timeline
 from console.admin.tasks import CANCEL_WARNING
@@ -46,6 +47,12 @@ def _can_be_written_off(attempt: Attempt) -> bool:
     return attempt.phase in NEEDS_CLUSTER and is_unheard(attempt)
 
 
+def _retry(job: Job, caller: Caller) -> None:
+    """It may just have been retried with another job of its task."""
+    if Job.objects.filter(pk=job.pk, state__in=UNSUCCESSFUL).exists():
+        requests.retry(job.task, caller.user.username)
+
+
 @admin.register(Job)
 class JobAdmin(ReadOnlyAdmin):
     list_display = [
@@ -60,14 +67,14 @@ class JobAdmin(ReadOnlyAdmin):
     list_display_links = ["id", "__str__"]
     list_filter = ["state", "project", "queue", ClusterFilter]
     search_fields = ["name"]
-    search_help_text = "Id, a task's name, or TASK/JOB"
+    search_help_text = "Id, a task's or a job's name, or TASK/JOB"
     page_template = "console/job.html"
     operations = [
         Operation(
             "retry",
             "Retry its task",
             "replay",
-            lambda job, caller: requests.retry(job.task, caller.user.username),
+            _retry,
             "Retried",
             applies=lambda job: job.state in UNSUCCESSFUL and not (job.task.owner or job.task.hold_until),
         ),
@@ -108,8 +115,13 @@ class JobAdmin(ReadOnlyAdmin):
             return rows.filter(pk=term)
         task, _, name = term.partition("/")
         if name:
-            return rows.filter(task__name__iexact=normalise(task), name=normalise(name))
-        return rows.filter(task__in=named_like(Task.objects.all(), task))
+            tasks = Task.objects.filter(**{"pk" if is_number(task) else "name__iexact": normalise(task)})
+            return rows.filter(
+                Q(name=normalise(name)) | Q(sweep__name=normalise(name)),
+                task__in=list(tasks.values_list("pk", flat=True)),
+            )
+        tasks = named_like(Task.objects.all(), task)
+        return rows.filter(task__in=tasks) if tasks.order_by("pk").last() else rows.filter(name=normalise(task))
 
     def page_context(self, request: HttpRequest, row: Job) -> Context:
         now, (reason, message) = database.now(), Waits().of(row)

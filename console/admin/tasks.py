@@ -23,6 +23,7 @@ from console.spec_forms import YamlForm
 from console.templatetags.console import progress
 from console.widgets import as_yaml, choice_field
 from jcs_common.errors import Refusal
+from jcs_common.indexes import POSITION
 from jcs_common.web.pagination import is_number
 from jobs.models import Job, Sweep, Task, labelled
 from jobs.services import cancelling, explain, submit
@@ -121,8 +122,8 @@ class TaskAdmin(ReadOnlyAdmin):
 
     def search(self, rows: QuerySet[Task], term: str) -> QuerySet[Task]:
         key, equals, value = term.partition("=")
-        if equals:
-            return labelled(rows, key, value)
+        if equals and (found := labelled(rows, key, value)).order_by(POSITION).first():
+            return found
         return rows.filter(pk=term) if is_number(term) else named_like(rows, term)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:

@@ -30,7 +30,7 @@ from storage.stores.folder import DRAFTS
 
 FORMAT = 1
 HEADER, DUMP, FILES, END = "backup.json", "database.dump", "home/", "end.json"
-_OWN_FILES = ("encryption_key", "secret_key", "machine", "location", "operator_token", "flower_password")
+_OWN_FILES = ("encryption_key", "secret_key", "machine", "location", "outside", "operator_token", "flower_password")
 
 
 class Hashing:
@@ -58,14 +58,21 @@ class _Archive:
         self.add(name, io.BytesIO(json.dumps(value).encode()))
 
 
-def require_embedded() -> None:
-    if os.environ.get("DATABASE_URL"):
-        raise CannotStart("This is for the embedded database, and DATABASE_URL is set. Use pg_dump and pg_restore.")
+def require_embedded(home: Home) -> None:
+    if home.is_outside("DATABASE_URL"):
+        raise CannotStart(
+            "This is for the embedded database, but JCS runs on DATABASE_URL. Use pg_dump and pg_restore."
+        )
+
+
+def warn_of_missing_key(home: Home) -> None:
+    if home.is_outside("JCS_ENCRYPTION_KEY"):
+        say("The backup lacks the encryption key, which is in JCS_ENCRYPTION_KEY. Without that, no secret can be read.")
 
 
 def backup(home_path: Path | None, file: Path) -> None:
-    require_embedded()
     with using(home := Home.locate(home_path)), ExitStack() as stack:
+        require_embedded(home)
         if not (home.path / "postgres").is_dir() or home.restoring_file.exists():
             raise CannotStart(f"There is no database in {home.path}. Name the home with --home.")
         home.create()
@@ -77,18 +84,15 @@ def backup(home_path: Path | None, file: Path) -> None:
             outside = _write_whole(file, home, stack.enter_context(embedded.connect(home, server)))
         except psycopg.Error as error:
             raise CannotStart(f"The database failed during the backup, so none was made: {error}") from None
-    print(
-        f"Backed up {home.path} to {file} ({describe_size(file.stat().st_size)}). It holds the keys: keep it private."
-    )
+    print(f"Backed up {home.path} to {file} ({describe_size(file.stat().st_size)}). Keep it private.")
     for url in outside:
         say(f"The store at {url} is outside the home, so it needs a backup of its own.")
-    if os.environ.get("JCS_ENCRYPTION_KEY"):
-        say("JCS_ENCRYPTION_KEY is not in the backup. Without it, no secret can be restored.")
+    warn_of_missing_key(home)
 
 
 def _write_whole(file: Path, home: Home, database: psycopg.Connection[Any]) -> list[str]:
     """An earlier backup under this name stays until the new one is on the disk."""
-    if file.exists() and not file.is_file():
+    if str(file) == "-" or (file.exists() and not file.is_file()):
         raise CannotStart(f"{file} is not a file. Name one, like jcs-backup.tar.")
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".jcs-backup-") as folder:

@@ -13,7 +13,7 @@ from typing import Any
 
 from jcs_common.home import Home
 from jcs_project.up import embedded
-from jcs_project.up.backup import DUMP, END, FILES, FORMAT, HEADER, Hashing, require_embedded
+from jcs_project.up.backup import DUMP, END, FILES, FORMAT, HEADER, Hashing, require_embedded, warn_of_missing_key
 from jcs_project.up.errors import CannotStart, using
 from jcs_project.up.locking import owning
 
@@ -21,8 +21,8 @@ _MOST_JSON = 1 << 16
 
 
 def restore(home_path: Path | None, file: Path) -> None:
-    require_embedded()
     with using(home := Home.locate(home_path)):
+        require_embedded(home)
         if _contents(home) and not home.restoring_file.exists():
             raise CannotStart(f"{home.path} is not empty. Restore into a new folder, with --home.")
         home.create()
@@ -38,6 +38,7 @@ def restore(home_path: Path | None, file: Path) -> None:
                 raise
             os.sync()
             home.restoring_file.rename(home.restored_file)
+    warn_of_missing_key(home)
     print(f"Restored the backup of {created_at}. Stop the JCS that it was taken from, then start this one:")
     print(f"  jcs up --home {shlex.quote(str(home.path))}")
 

@@ -89,3 +89,12 @@ def test_with_the_old_machine_gone_what_was_running_runs_again(taken, tmp_path):
 
     with restored(taken, tmp_path) as new:
         check_whole(new, tmp_path, attempt_of_running=2)
+
+
+def test_a_shell_without_the_servers_environment_is_told_what_a_backup_lacks(tmp_path):
+    with System(tmp_path, JCS_ENCRYPTION_KEY="only-the-server-has-it") as system:
+        taken = system.jcs("backup", "backup.tar", env={"JCS_ENCRYPTION_KEY": ""})
+    restored = system.jcs("restore", "backup.tar", "--home", "new", env={"JCS_ENCRYPTION_KEY": ""})
+
+    assert "lacks the encryption key" in taken.stderr
+    assert "lacks the encryption key" in restored.stderr

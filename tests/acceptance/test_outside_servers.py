@@ -69,3 +69,7 @@ def test_with_the_database_down_the_answer_is_503_and_jobs_go_on(outside, puppet
 
     eventually(outside.is_ready)
     assert (outside.client.wait(task, 60)["state"], puppet.starts) == ("succeeded", 1)
+
+
+def test_a_backup_is_refused_even_from_a_shell_without_the_setting(outside):
+    assert "Use pg_dump" in outside.jcs("backup", "backup.tar", code=1, env={"DATABASE_URL": ""}).stderr

@@ -51,7 +51,12 @@ def test_jobs_phases_calls_and_bytes_are_counted(api, scheduler, puppet):
         ("queued", "default", ""): 1,
     }
     assert found.by("jcs_jobs_ended_total", "state") == {"succeeded": 2, "failed": 1}
-    assert found.by("jcs_attempts_failed_total", "reason") == {"exit_code": 2}
+    assert found.by("jcs_attempts_failed_total", "reason") == {
+        "exit_code": 2,
+        "lost": 0,
+        "rejected": 0,
+        "staging_failed": 0,
+    }
     phases = {"accepting": 5, "queued": 5, "staging": 5, "starting": 5, "running": 4, "returning": 4, "total": 2}
     assert found.by("jcs_job_phase_seconds_count", "phase") == phases
     assert found.by("jcs_driver_call_seconds_count", "call")["submit"] == 5

@@ -3,7 +3,7 @@
 import pytest
 from django.db.models.functions import Now
 
-from jobs.models import Attempt, Job
+from jobs.models import Attempt, Job, Task
 from jobs.transitions import placing
 from tests.integration.test_outages import out_of_reach, pass_an_hour
 
@@ -24,6 +24,7 @@ def start_move(job):
     """A local cluster has no queue of its own, so the rows are made to say that the job waits in one."""
     Attempt.objects.update(phase="pending", started_at=None, submitted_at=Now())
     Job.objects.update(state="pending")
+    Task.objects.update(counts={"pending": 1})
     placing.start_moves({job["id"]: "other"})
 
 

@@ -29,6 +29,7 @@ class Command(BaseCommand):
         call_command("migrate", verbosity=0, skip_checks=True)
         home = Home.locate()
         home.create()
+        home.note_outside()
         defaults.follow_moved_home(home)
         try:
             password = defaults.create_defaults()

@@ -30,7 +30,7 @@ def test_one_refusal_is_shown_and_does_not_stop_the_rest(api, browser):
 
     page = act(browser, "jobs/task", "retry", cancelled, queued)
 
-    assert "No job of 'fine' has failed" in page
+    assert "fine: “Retry” does not apply to it just now." in page
     assert "Retried: stopped." in page
     assert api.get("tasks/stopped/")["state"] == "queued"
 
@@ -157,3 +157,36 @@ def test_an_attempt_can_be_written_off_only_on_a_dead_cluster(api, scheduler, br
     browser.post(page_of(Attempt.objects.get(), "do", "write_off"), {"confirmed": 1})
 
     assert api.job(job)["attempts"][0]["message"] == "Written off by admin."
+
+
+def test_a_row_that_left_the_lists_filter_before_the_confirmation_is_still_acted_on(api, browser):
+    task = api.submit(command="true", hold=True)
+    asking = browser.post("/admin/jobs/task/?state__exact=held", {"action": "cancel", "_selected_action": task["id"]})
+    api.post(f"tasks/{task['id']}/release/")
+
+    done = browser.post(re.search(r'method="post" action="([^"]+)" class="jc', asking.text)[1], as_shown(asking))
+
+    assert (Task.objects.get().state, done["Location"]) == ("cancelled", "/admin/jobs/task/?state__exact=held")
+
+
+def test_two_failed_jobs_of_one_task_are_retried_without_a_complaint(scheduler, browser):
+    jobs = scheduler.run_task(jobs=[{"command": "false"}] * 2)
+
+    page = act(browser, "jobs/job", "retry", *(job["id"] for job in jobs.values()))
+
+    assert ("Retried: 2." in page, "has failed" in page, Task.objects.get().state) == (True, False, "queued")
+
+
+def test_operators_cannot_lock_themselves_out(browser):
+    page = page_of(me := User.objects.get())
+    form = {
+        "username": "admin",
+        "is_active": "on",
+        "is_staff": "on",
+        "date_joined_0": "2020-01-01",
+        "date_joined_1": "0:00",
+    }
+
+    assert "lock themselves out" in text_of(browser.post(page, form))
+    assert "lock themselves out" in text_of(browser.post(page_of(me, "delete"), {"post": "yes"}))
+    assert browser.post(page, form | {"is_superuser": "on"}).status_code == 302

@@ -135,5 +135,14 @@ def test_lists_are_searched_and_paged(api, browser):
     assert found("task/?q=resn") == found("task/?q=größe") == found("task/?q=team=a=b") == ["Größe-ResNet"]
     assert found("task/?q=ZZ") == found(f"task/?q={other}") == ["zz"]
     assert found("job/?q=größe-resnet/main.7") == ["Größe-ResNet/main.7"]
+    assert found(f"job/?q={other}/main") == found("job/?q=zz") == ["zz/main"]
+    assert found("job/?q=main.319") == found("job/?q=Größe-ResNet/main")[:1] == ["Größe-ResNet/main.319"]
     assert "250+ jobs" in text_of(browser.get("/admin/jobs/job/"))
     assert (len(found("job/?p=7")), found("job/?p=7")[-1]) == (21, "Größe-ResNet/main.0")
+
+
+def test_a_name_with_signs_in_it_is_found(api, browser):
+    api.submit(command="true", name="bert-lr=0.1")
+
+    for term in ("lr=0.1", "-lr", "0.1"):
+        assert len(browser.get("/admin/jobs/task/", {"q": term}).context["cl"].result_list) == 1, term

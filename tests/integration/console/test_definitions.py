@@ -2,6 +2,7 @@ import html
 import re
 from itertools import product
 
+import pytest
 from django_celery_beat.models import PeriodicTask
 
 from accounts.models import Project, Secret
@@ -154,7 +155,9 @@ def test_every_field_of_every_form_has_help(browser):
 def test_a_secret_is_set_with_its_lines(api, browser):
     browser.post("/admin/accounts/secret/add/", {"project": "default", "name": "KEY", "value": "one\r\ntwo"})
 
-    assert read_secrets(Project.objects.get().pk, ["KEY"]) == {"KEY": "one\ntwo"}
+    browser.post("/admin/accounts/secret/add/", {"project": "default", "name": "TOKEN", "value": "pasted\r\n"})
+
+    assert read_secrets(Project.objects.get().pk, ["KEY", "TOKEN"]) == {"KEY": "one\ntwo", "TOKEN": "pasted"}
 
 
 def test_the_schedule_takes_a_duration_and_keeps_it_through_a_start(browser):
@@ -167,3 +170,14 @@ def test_the_schedule_takes_a_duration_and_keeps_it_through_a_start(browser):
     add_missing_entries()
 
     assert PeriodicTask.objects.get(task="jcs.tidy").interval.every == 5400
+
+
+@pytest.mark.parametrize("kind", ["form", "yaml"])
+def test_a_save_does_not_undo_what_someone_else_changed_meanwhile(api, browser, kind):
+    form = as_shown(browser.get(page := f"{page_of(Cluster.objects.get())}?edit={kind}"))
+    api.call("PATCH", "clusters/local/", {"status": "draining", "region": "theirs", "projects": "all"})
+
+    mine = {"region": "mine"} if kind == "form" else {"definition": f"{form['definition']}region: mine"}
+    browser.post(page, form | mine)
+
+    assert [api.get("clusters/local/")[name] for name in ("status", "region", "projects")] == ["draining", "mine", None]

@@ -55,7 +55,7 @@ def test_a_token_expires_and_cannot_make_one_that_outlives_it(api):
 
     assert short.post("tokens/", {"name": "child"}, status=201)["expires_at"] == created["expires_at"]
     cases = [
-        ({"name": "x", "expires_in": "3h"}, "invalid", "expires_in", "cannot outlive"),
+        ({"name": "x", "expires_in": "3h"}, "invalid", "expires_in", "cannot expire after"),
         ({"name": "x", "expires_at": "2020-01-01"}, "invalid", "expires_at", "in the past"),
         ({"name": "x", "expires_at": "soon"}, "invalid", "expires_at", "not a time"),
         ({"name": "x", "expires_in": "30"}, "invalid", "expires_in", "no unit"),
