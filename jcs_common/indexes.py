@@ -5,11 +5,12 @@ soon. If they are all old, it reads the whole table. So such a list is ordered b
 for it can supply.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from django.contrib.postgres.indexes import GinIndex, OpClass
 from django.db import models
-from django.db.models import F, QuerySet, lookups
+from django.db.models import F, QuerySet, Subquery, lookups
 from django.db.models.functions import Upper
 
 POSITION = "position"
@@ -29,12 +30,20 @@ def with_position(rows: QuerySet[Any]) -> QuerySet[Any]:
     if POSITION in rows.query.annotations:
         return rows
     indexed = {name for index in rows.model._meta.indexes if (name := index.name.partition("_listed_by_")[2])}
-    is_narrowed = any(_field_pinned_by(condition, rows.model) in indexed for condition in rows.query.where.children)
-    annotated: QuerySet[Any] = rows.annotate(**{POSITION: F("pk") + 0 if is_narrowed else F("pk")})
-    return annotated
+    pinned = {name: value for name, value in _pinned_fields(rows) if name in indexed}
+    placed: QuerySet[Any] = rows.annotate(**{POSITION: F("pk") + 0 if pinned else F("pk")})
+    # Only one index is walked. It need not start above the newest row that any other filter lets through.
+    for name, value in pinned.items() if len(pinned) > 1 else ():
+        newest = with_position(rows.model._base_manager.filter(**{name: value})).order_by(f"-{POSITION}")
+        placed = placed.filter(**{f"{POSITION}__lte": Subquery(newest.values(POSITION)[:1])})
+    return placed
 
 
-def _field_pinned_by(condition: Any, model: type[models.Model]) -> str | None:
-    is_one_of_one = isinstance(condition, lookups.In) and isinstance(condition.rhs, list) and len(condition.rhs) == 1
-    field = getattr(condition.lhs, "target", None) if is_one_of_one or isinstance(condition, lookups.Exact) else None
-    return field.name if field and field.model is model else None
+def _pinned_fields(rows: QuerySet[Any]) -> Iterator[tuple[str, Any]]:
+    """Those of its own that a filter holds to one value."""
+    for condition in rows.query.where.children:
+        if isinstance(condition, lookups.Exact | lookups.In) and condition.rhs_is_direct_value():
+            values = list(condition.rhs) if isinstance(condition, lookups.In) else [condition.rhs]
+            field = getattr(condition.lhs, "target", None)
+            if field and field.model is rows.model and len(values) == 1:
+                yield field.name, values[0]

@@ -103,3 +103,16 @@ def test_longer_lists_take_no_more_queries(api):
     add("c")
 
     assert {path: queries(path) for path in paths} == before
+
+
+def test_several_filters_together_lose_no_row(api):
+    api.apply({"kind": "Queue", "name": "other"})
+    tasks = [
+        api.submit(command="true", queue=queue, hold=hold)
+        for hold in (True, False) * 2
+        for queue in ("default", "other")
+    ]
+
+    for query in ("state=held&queue=other", "state=held&queue=other&user=admin&project=default"):
+        assert names(api.get(f"tasks/?{query}")) == [tasks[5]["name"], tasks[1]["name"]]
+    assert names(api.get("tasks/?state=failed&queue=other")) == []
