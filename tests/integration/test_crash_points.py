@@ -1,0 +1,134 @@
+"""Each step is killed before and after each of its calls to a cluster or a store."""
+
+import itertools
+import multiprocessing
+import os
+import shlex
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from django.db import connection
+from django.db.models.functions import Now
+
+from clusters.shells.base import Shell
+from jobs.models import Attempt, Sweep
+from jobs.states import FINAL, Phase
+from jobs.steps import clean, collect, gather, launch, poll, stage, sync
+from storage import cache
+from storage.models import Copy
+from storage.stores.folder import FolderObjects
+from tests.integration.harness import cluster
+from tests.support.files import write_tree
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+_FORK = multiprocessing.get_context("fork")
+
+
+class Crash:
+    """Stands in for a step. It runs the real one in a child, which gets kill -9 at the nth call of all its runs."""
+
+    def __init__(self, step, moment, number):
+        self._step, self._moment, self._left = step, moment, _FORK.Value("i", number, lock=False)
+        self.has_happened = False
+
+    def __call__(self, *arguments):
+        if self.has_happened:
+            return self._step(*arguments)
+        connection.close()
+        child = _FORK.Process(target=self._run_doomed, args=arguments)
+        child.start()
+        child.join()
+        assert child.exitcode in (0, -signal.SIGKILL)
+        self.has_happened = bool(child.exitcode)
+        for model in (Attempt, Copy, Sweep):
+            model.objects.filter(lease_token__isnull=False).update(due_at=Now())
+        return None
+
+    def _run_doomed(self, *arguments):
+        converse = Shell.converse
+
+        @contextmanager
+        def watched_converse(*given):
+            with self._call(), converse(*given) as call:
+                yield call
+
+        Shell.converse = watched_converse
+        for name in ("put", "size_of", "_read", "delete"):
+            setattr(FolderObjects, name, self._call()(getattr(FolderObjects, name)))
+        self._step(*arguments)
+        connection.close()
+
+    @contextmanager
+    def _call(self):
+        self._pass("before")
+        yield
+        self._pass("after")
+
+    def _pass(self, moment):
+        if moment == self._moment:
+            self._left.value -= 1
+            if self._left.value < 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+def await_commands():
+    """So that the number of polls does not depend on the machine's speed."""
+    attempts = Path(cluster().workdir) / "attempts"
+    for key in Attempt.objects.filter(phase=Phase.RUNNING, job__name__in=["make.0", "use"]).values_list("key"):
+        eventually((attempts / key[0] / "exit.0").exists)
+
+
+def live_through(scheduler, api, folder, puppet):
+    """Inputs, a checkpoint, a gathered sweep, an output, a cancel and an eviction."""
+    api.push("rows", write_tree(folder / "rows", {"rows": f"{folder.name}\n"}))
+    note = f"echo $JCS_JOB_ID >>{shlex.quote(str(folder / 'starts'))}; echo said"
+    make = f'{note}; touch "$JCS_CHECKPOINT/x"; cp "$SCH_DATA_IN/rows" "$JCS_OUTPUT"; :'
+    use = f'{note}; cat "$SCH_DATA_IN/make.0/rows" >"$JCS_OUTPUT/result"'
+    maker, user, victim = api.submit(
+        jobs=[
+            {"name": "make", "command": make, "sweep": {"n": [1]}, "inputs": {"dataset": "rows"}},
+            {"name": "use", "command": use, "inputs": {"dataset": {"job": "make"}}},
+            {"name": "victim", "command": puppet.command()},
+        ]
+    )["jobs"]
+    scheduler.reach(victim, "running")
+    puppet.await_start()
+    api.post(f"jobs/{victim['id']}/cancel/")
+    scheduler.until(lambda: await_commands() or api.job(user)["state"] in FINAL)
+    scheduler.until(lambda: not Attempt.objects.exclude(phase=Phase.CLOSED).exists())
+    sync.sync(cluster())
+    cache.condemn_unused(Copy.objects.all())
+    scheduler.until(lambda: not Copy.objects.exists())
+
+    jobs = [api.job(each) for each in (maker, user, victim)]
+    assert [(job["state"], len(job["attempts"])) for job in jobs] == [("succeeded", 1)] * 2 + [("cancelled", 1)]
+    assert (folder / "starts").read_text().split() == [str(maker["id"]), str(user["id"])]
+    assert (puppet.starts, puppet.is_running, api.log(maker), api.log(user)) == (1, False, "said\n", "said\n")
+    assert jobs[1]["output"].endswith(":1")
+    assert (api.pull(jobs[1]["output"], folder / "back") / "result").read_text() == f"{folder.name}\n"
+    workdir = Path(cluster().workdir)
+    assert [
+        path for name in ("attempts", "checkpoints", "copies", "incoming") for path in (workdir / name).iterdir()
+    ] == []
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize(
+    "step",
+    [stage.stage, launch.launch, poll.poll, collect.collect, gather.gather, clean.clean, sync.sync, cache.evict],
+    ids=lambda step: step.__name__,
+)
+def test_a_step_that_is_killed_at_any_call_loses_nothing(
+    scheduler, api, new_puppet, tmp_path, monkeypatch, step, moment
+):
+    for number in itertools.count():
+        monkeypatch.setattr(f"{step.__module__}.{step.__name__}", crash := Crash(step, moment, number))
+        live_through(scheduler, api, tmp_path / f"round-{number}", new_puppet())
+        if not crash.has_happened:
+            break
+
+    assert number > 0
