@@ -49,7 +49,7 @@ class Ray(Lab):
             "ip address add 127.0.0.2/8 dev lo",
         ]
         self._namespaces = Namespaces(self, "net", "pid", setup="\n".join(setup))
-        self._namespaces.spawn(
+        self.head = self._namespaces.spawn(
             "ray",
             RAY_BIN / "ray",
             "start",

@@ -8,6 +8,7 @@ import stat
 
 from tests.lab.base import Lab, LabError, run
 from tests.lab.cgroups import Cgroups
+from tests.support.waiting import eventually
 
 CLUSTER = "lab"
 NODES = ("n1", "n2")
@@ -32,9 +33,18 @@ class Slurm(Lab):
         self._start_munge()
         if self._accounting:
             self._start_accounting()
-        controller = self.spawn("slurmctld", "slurmctld", "-D", env=self._env)
-        self.wait_for("slurmctld to listen", controller.listens)
+        self.start_controller()
         self._start_nodes()
+
+    def start_controller(self):
+        self._controller = self.spawn("slurmctld", "slurmctld", "-D", env=self._env)
+        self.wait_for("slurmctld to listen", self._controller.listens)
+
+    def stop_controller(self):
+        """As an administrator would, so that it saves its state. Jobs keep running."""
+        self._controller.process.terminate()
+        eventually(lambda: not self._controller.running())
+        self.dismiss(self._controller)
 
     def run(self, *command, input=None):  # noqa: A002
         return run(*command, env=self._env, input=input)
