@@ -2,18 +2,25 @@
 # How the ranks of one attempt start together and stop together, through its folder.
 # Files are looked for by pattern, since listing a folder refreshes what NFS has cached.
 
-# Sets `port` to one from $1 up that nothing on this node uses, below those that the kernel hands out.
+is_used() { grep -qs ":$(printf %04X "$1") " /proc/net/tcp /proc/net/tcp6; }
+
+# Five times quicker, since the kernel need not walk its table of connections.
+is_listened_on() {
+    if listeners=$(ss -Hltn "sport = :$1"); then [ -n "$listeners" ]; else is_used "$1"; fi
+}
+
+# Sets `port` to one from $1 up, below those that the kernel hands out, for which the test $2 fails.
 pick_port() {
     read -r port </proc/sys/kernel/random/uuid
     port=$(($1 + 0x${port%%-*} % 10000))
-    while grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do port=$((port + 1)); done
+    while "$2" $port; do port=$((port + 1)); done
 }
 
 # A server may load for minutes before it listens. Meanwhile our process's name keeps other wrappers off its port.
 reserve_port() {
     own_port=
     until [ -n "$own_port" ]; do
-        pick_port 10000
+        pick_port 10000 is_used
         own_port=$port
         printf 'jcs-port-%s' "$port" >/proc/$$/comm
         for other in /proc/[0-9]*/comm; do
@@ -45,7 +52,7 @@ peers_stopped() {
 
 # Returns once every rank is ready to run, or with `cause` set.
 meet_peers() {
-    [ -n "$master" ] || [ "$rank" != 0 ] || { pick_port 20000 && master="$address $port"; }
+    [ -n "$master" ] || [ "$rank" != 0 ] || { pick_port 20000 is_listened_on && master="$address $port"; }
     has_peers || return 0
     { echo "$master" >"$dir/new.$rank" && mv "$dir/new.$rank" "$dir/ready.$rank"; } || cause=start_failed
     read_clock

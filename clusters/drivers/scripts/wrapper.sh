@@ -5,7 +5,7 @@
 dir=$root/attempts/$key
 mark=$key.$rank
 log=$dir/log.$rank
-unset cause child members helpers logger exit_code started ended all_stopped own_port other_name
+unset cause child members helpers logger exit_code started ended all_stopped own_port other_name listeners own_session
 
 say() { printf 'jcs: %s\n' "$1" | to_log; }
 
@@ -43,6 +43,14 @@ await_members() {
         sleep $pause
         pause=0.2
     done
+}
+
+# The usual answer, at half the cost of a search: no process has the mark or the command's session.
+# It must find us, so that a grep which fails does not pass for that answer.
+left_nothing() {
+    [ $$ != 1 ] && [ -z "$members" ] || return 1
+    set -- -e "^JCS_ATTEMPT_KEY=$mark" -e "[)] [^ZX] [0-9]+ [0-9]+ $child " -e "^$$ [(]"
+    [ "$(LC_ALL=C grep -lszE "$@" /proc/[0-9]*/environ /proc/[0-9]*/stat)" = /proc/$$/stat ]
 }
 
 stop_members() {
@@ -126,7 +134,7 @@ run_command() {
     reset_signals=
     env --default-signal true && reset_signals=--default-signal
     # A session of its own, so that its `kill 0` does not reach us.
-    own_session=$(command -v setsid)
+    ! command -v setsid || own_session=setsid
     [ -n "$shell" ] || { command -v bash && shell="bash $login"; } || shell='sh'
     eval "set -- $shell"
     open_log
@@ -147,7 +155,7 @@ run_command() {
     [ "$cause $exit_code" = "exited 0" ] || tell_peers "$cause"
     stop_helpers
     # Give what it left behind a moment, as with `exec > >(tee file)`.
-    [ -n "$all_stopped" ] || await_members 30 "" || stop_members "$grace"
+    [ -n "$all_stopped" ] || left_nothing || await_members 30 "" || stop_members "$grace"
     close_log
 }
 
