@@ -1,5 +1,6 @@
 """The layout of a cluster's workdir. Running jobs depend on it, so it only ever grows."""
 
+import secrets
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from clusters.errors import ClusterError, ScriptFailed
 from clusters.shells.base import Shell
 from clusters.shells.framing import UNAVAILABLE
+
+LogName = tuple[str, int]  # An attempt's key, and a rank.
 
 REMOVAL_TIMEOUT = 3600
 MANAGED_FOLDERS = ("attempts", "checkpoints", "copies", "incoming", "claims")
@@ -86,6 +89,14 @@ class Workdir:
             '[ -f "$log" ] || { echo 0; exit; }\n'
             f'wc -c <"$log" && tail -c +{offset + 1} "$log" 2>/dev/null | head -c {limit}'
         )
+
+    def read_short_logs(self, shell: Shell, logs: Sequence[LogName], limit: int) -> dict[LogName, bytes]:
+        """In one call. One that is longer than `limit`, missing or unreadable is left out."""
+        mark, paths = secrets.token_hex(16), shlex.join(f"attempts/{key}/log.{rank}" for key, rank in logs)
+        read = f'[ -f "$log" ] && head -c {limit + 1} "$log" 2>/dev/null && printf +'
+        output = shell.run(f"{self.enter()}for log in {paths}; do {read} || printf -- -; printf {mark}; done")
+        parts = zip(logs, output.split(mark.encode())[:-1], strict=True)
+        return {log: part[:-1] for log, part in parts if part.endswith(b"+") and len(part) - 1 <= limit}
 
     def list_attempts(self) -> str:
         return f"{self.enter()}[ ! -d attempts ] || ls attempts"

@@ -1,6 +1,7 @@
 """Celery messages as nudges: losing, repeating or reordering one changes only the timing."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,7 @@ STEP_SECONDS = Histogram("jcs_step_seconds", "How long each step of a worker too
 STEP_ERRORS = Counter("jcs_step_errors_total", "Steps that raised.", ("step",))
 _MERGE_WINDOW_MS = 900  # Shorter than a tick, so the tick always repeats a nudge that was lost.
 _gate = Gate()
+_timers: dict[tuple["Step", tuple[int, ...]], threading.Timer] = {}
 _quiet_until = 0.0
 
 
@@ -35,6 +37,18 @@ class Step:
     def nudge(self, *ids: int, machine: str = "") -> None:
         """Ask a worker to run this step once the current transaction commits. Never fails."""
         transaction.on_commit(partial(self._publish, ids, machine), robust=True)
+
+    def nudge_after(self, seconds: float, *ids: int, machine: str = "") -> None:
+        """For what falls due before the next tick. Does nothing while such a nudge is pending."""
+
+        def publish() -> None:
+            del _timers[self, ids]
+            self._publish(ids, machine)
+
+        timer = threading.Timer(seconds, publish)
+        timer.daemon = True
+        if _timers.setdefault((self, ids), timer) is timer:
+            timer.start()
 
     def runs(self, function: Callable[..., object]) -> None:
         """Register `function` with Celery as this step."""

@@ -10,11 +10,12 @@ from clusters.errors import ClusterError, Unavailable
 from clusters.reach import EVERYWHERE, Endpoint, Location, Way
 from clusters.resources import Node, Resources
 from clusters.shells.base import Shell
-from clusters.workdir import Workdir
+from clusters.workdir import LogName, Workdir
 from jcs_common.schema import Schema
 
 # Where attempts go on a cluster without a workdir: inside each one's own container or node.
 PRIVATE_WORKDIR = "/tmp/jcs-work"
+_SHORT_LOGS_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,7 @@ class Driver(ABC):
     takes_ssh: ClassVar[bool] = False
     needs_workdir: ClassVar[bool] = True
     longest_poll: ClassVar[float] = 5  # Seconds between two looks at an attempt that is no longer young.
+    tells_ends: ClassVar[bool] = False  # Its wrappers run here, and write to `wake_fifo`.
 
     def __init__(self, config: ClusterConfig) -> None:
         """Makes no contact: a driver is made for each step."""
@@ -216,6 +218,13 @@ class Driver(ABC):
         size_line, _, data = self.shell.run(self.workdir.read_log(ref.key, rank, offset, limit)).partition(b"\n")
         size = int(size_line)
         return LogChunk(data[: max(size - offset, 0)], size)
+
+    def read_short_logs(self, refs: Sequence[Ref], limit: int) -> Mapping[LogName, bytes]:
+        """Of attempts that have ended. Any may be left out, for `read_logs`."""
+        logs = [(ref.key, rank) for ref in refs for rank in range(ref.ranks)][:_SHORT_LOGS_AT_ONCE]
+        if not (logs and self.abilities(self.config).data):
+            return {}
+        return self.workdir.read_short_logs(self.shell, logs, limit)
 
     def list_owned(self) -> list[str]:
         """The keys that have anything left on the cluster, those of other installations too."""

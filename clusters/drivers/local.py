@@ -11,6 +11,8 @@ from clusters.shells.local import LocalShell
 
 
 class LocalDriver(DetachedDriver):
+    tells_ends = True
+
     @classmethod
     def abilities(cls, config: ClusterConfig) -> Abilities:
         pulls = Containers(config.options).pulls

@@ -15,6 +15,8 @@ from storage.models import Copy, Store, Version
 class Attempt(Leasable):
     """Only `jobs.transitions` changes an attempt, but for its lease, its due time and its transfer's progress."""
 
+    REF_FIELDS = ("key", "handle", "shares", "is_pinned")
+
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts", db_index=False)
     number = models.PositiveIntegerField()
     key = models.CharField(unique=True, help_text="Its name on the cluster.")
@@ -109,12 +111,14 @@ class Attempt(Leasable):
     def checkpoint_key(self) -> str:
         return self.job.checkpoint_key(self.key.partition("-")[0])
 
-    def log_reader(self, driver: Driver, rank: int, has_ended: bool) -> Read:
-        """For its log on the cluster, with the secrets that it was given masked."""
+    def log_reader(self, driver: Driver, rank: int, has_ended: bool, whole: bytes | None = None) -> Read:
+        """For its log on the cluster, or the `whole` of it at hand, with the secrets that it was given masked."""
         job = self.job
         mask = Mask(values_since(job.task.project_id, job.get_recipe().secrets, self.placed_at))
 
         def raw(offset: int, limit: int) -> LogChunk:
+            if whole is not None:
+                return LogChunk(whole[offset : offset + limit], len(whole))
             return driver.read_logs(self.ref, offset, limit, rank)
 
         return lambda offset, limit: mask.read(raw, offset, limit, has_ended)

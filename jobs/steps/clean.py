@@ -7,11 +7,13 @@ from jobs.states import Outcome, Phase
 from jobs.steps import batches
 from jobs.transitions.ledger import Ledger
 
+_ENOUGH_TO_CLEAN = (*Attempt.REF_FIELDS, "phase", "left_checkpoint", "outcome", "job__task", "job__created_at")
+
 
 def clean(cluster: Cluster) -> None:
     """Remove what returned attempts left. A failure here never touches their jobs."""
     with lease_due(cluster.attempts.filter(phase=Phase.CLEANING), batches.BATCH) as lease:
-        attempts = list(lease.held().select_related("job").defer("job__recipe"))
+        attempts = list(lease.held().select_related("job").only(*_ENOUGH_TO_CLEAN))
         if not attempts:
             return
         # Only success ends a job for good; after anything else, a retry may want the checkpoint.

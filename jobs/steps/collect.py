@@ -22,7 +22,7 @@ from jobs import nudges
 from jobs.models import Attempt, AttemptLog
 from jobs.states import Phase, Reason
 from jobs.steps import batches
-from jobs.steps.logs import fetch_logs
+from jobs.steps.logs import fetch_logs, read_short_logs
 from jobs.transitions import endings, progress
 from jobs.transitions.ledger import Ledger
 from storage import cache, copies, packages
@@ -53,7 +53,7 @@ def collect(cluster: Cluster) -> None:
         if not lease.ids:
             return
         rows = lease.held().select_related("job__task", "job__store").order_by("pk")
-        attempts = list(rows.defer("job__task__document"))
+        attempts = list(rows.defer("job__task__document", "job__demand", "job__params"))
         try:
             driver = cluster.connect()
             paths = {each.key: driver.workdir.output(each.key) for each in attempts}
@@ -84,11 +84,11 @@ def _has_room_for_large(attempts: QuerySet[Attempt]) -> bool:
 def _return(
     cluster: Cluster, driver: Driver, attempts: Sequence[Attempt], folders: dict[str, Folder], lease: Lease[Attempt]
 ) -> None:
-    collected = {}
+    collected, short_logs = {}, read_short_logs(driver, attempts)
     for attempt in attempts:
         folder = folders[attempt.key]
         try:
-            found = _Collected(folder, [] if attempt.returned_at else fetch_logs(driver, attempt))
+            found = _Collected(folder, [] if attempt.returned_at else fetch_logs(driver, attempt, short_logs))
             if attempt.is_fetching or (attempt.is_current and (attempt.job.output_required or not folder.is_empty)):
                 _fetch_output(cluster, Remote(driver), attempt, found, lease.held().filter(pk=attempt.pk))
             collected[attempt] = found

@@ -1,25 +1,37 @@
 """Brings an attempt's logs into its job's store, with its secrets masked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from django.conf import settings
 
 from clusters.drivers.base import Driver
+from clusters.errors import ClusterError
+from clusters.workdir import LogName
 from jcs_common.archives import BrokenArchive
 from jobs.masking import Read
 from jobs.models import Attempt, AttemptLog
 from storage.stores.base import scratch_file
 
 _CHUNK = 8 << 20
+_SHORT = 64 << 10
 
 
-def fetch_logs(driver: Driver, attempt: Attempt) -> list[AttemptLog]:
+def read_short_logs(driver: Driver, attempts: Sequence[Attempt]) -> Mapping[LogName, bytes]:
+    """Saves a call for each. If this one fails, theirs will tell why."""
+    try:
+        return driver.read_short_logs([each.ref for each in attempts if not each.returned_at], _SHORT)
+    except ClusterError:
+        return {}
+
+
+def fetch_logs(driver: Driver, attempt: Attempt, short: Mapping[LogName, bytes]) -> list[AttemptLog]:
     """The rows are the caller's to save."""
-    return [log for rank in range(attempt.ref.ranks) if (log := _fetch(driver, attempt, rank))]
+    found = (_fetch(driver, attempt, rank, short.get((attempt.key, rank))) for rank in range(attempt.ref.ranks))
+    return [log for log in found if log]
 
 
-def _fetch(driver: Driver, attempt: Attempt, rank: int) -> AttemptLog | None:
-    read = attempt.log_reader(driver, rank, has_ended=True)
+def _fetch(driver: Driver, attempt: Attempt, rank: int, whole: bytes | None) -> AttemptLog | None:
+    read = attempt.log_reader(driver, rank, has_ended=True, whole=whole)
     first = read(0, _CHUNK)
     if not first.size:
         return None

@@ -1,11 +1,11 @@
 from collections.abc import Collection
 from datetime import timedelta
 
-from django.db.models import Case, DurationField, ExpressionWrapper, F, Value, When
+from django.db.models import Case, DurationField, ExpressionWrapper, F, Q, Value, When
 from django.db.models.functions import Least, Now
 
 from clusters import health
-from clusters.drivers.base import Observation, Status
+from clusters.drivers.base import Driver, Observation, Status
 from clusters.errors import ScriptFailed
 from clusters.models import Cluster
 from jcs_common.leases import update_unlocked
@@ -16,11 +16,15 @@ from jobs.steps import batches
 from jobs.transitions import progress
 
 POLL_BATCH = 1000
+# A wrapper on another machine cannot say that it has ended, so a short job there is looked at between ticks.
+_YOUNG, _QUICK_POLL_SECONDS = timedelta(seconds=2), 0.2
+_ENOUGH_TO_POLL = (*Attempt.REF_FIELDS, "phase", "silent_since", "job__message", "job__task")
 
 
 def poll(cluster: Cluster) -> None:
     """One call for all that is due. It needs no lease: what it learns stays true, whoever records it."""
-    longest = timedelta(seconds=cluster.driver_class.longest_poll if cluster.driver_class else 5)
+    driver = cluster.driver_class or Driver
+    longest, is_near = timedelta(seconds=driver.longest_poll), driver.tells_ends
     # The younger the attempt, the sooner the next look. One that is stopping gets one every tick.
     interval = Case(
         When(phase=Phase.STOPPING, then=Value(timedelta(milliseconds=500))),
@@ -28,13 +32,23 @@ def poll(cluster: Cluster) -> None:
     )
     polled = cluster.attempts.filter(phase__in=POLLED).order_by("due_at")
     due = polled.filter(due_at__lte=Now())
+    asked = due
     # A remote call costs about the same for all as for one, and they then fall due together.
-    asked = polled if cluster.driver != "local" and due.exists() else due
+    if not is_near and due.exists():
+        is_old = Q(submitted_at__lte=Now() - 4 * longest)
+        asked = polled if due.filter(is_old).exists() else polled.exclude(is_old)
     ids = update_unlocked(asked, POLL_BATCH, due_at=Now() + interval)
-    if not ids:
-        return
+    if ids:
+        _ask(cluster, ids)
+    if len(ids) == POLL_BATCH:
+        nudges.nudge(nudges.POLL, cluster)
+    elif not is_near and polled.filter(submitted_at__gt=Now() - _YOUNG).exists():
+        nudges.POLL.nudge_after(_QUICK_POLL_SECONDS, cluster.pk, machine=cluster.machine)
+
+
+def _ask(cluster: Cluster, ids: Collection[int]) -> None:
     rows = Attempt.objects.filter(pk__in=ids, phase__in=POLLED).select_related("job")
-    attempts = list(rows.defer("job__recipe", "job__demand"))
+    attempts = list(rows.only(*_ENOUGH_TO_POLL))
     unfenced = set()
     try:
         driver = cluster.connect()
@@ -53,8 +67,6 @@ def poll(cluster: Cluster) -> None:
     seen = {attempt.key: Observation(Status.UNKNOWN) for attempt in attempts if attempt.key not in unfenced} | seen
     news = [attempt for attempt in attempts if attempt.key in seen and progress.is_news(attempt, seen[attempt.key])]
     batches.record(news, POLLED, None, lambda ledger, attempt: progress.observe(ledger, attempt, seen[attempt.key]))
-    if len(ids) == POLL_BATCH:
-        nudges.nudge(nudges.POLL, cluster)
 
 
 def wake(keys: Collection[str]) -> None:
