@@ -21,9 +21,10 @@ OnUnreadable = Callable[[int, Exception], None]  # Takes the job's id.
 
 _HEADS = """
 SELECT id, priority, (demand ->> 'time_limit')::int AS time_limit FROM jobs_job
-WHERE state = 'queued' AND shape = {shape} AND due_at <= statement_timestamp()
+WHERE state = 'queued' AND shape = {shape} AND due_at <= statement_timestamp() {after}
 ORDER BY priority DESC, id LIMIT %s
 """
+_NEXT_PAGE = _HEADS.format(shape="%s", after="AND (-priority, id) > (%s, %s)")
 # Skips through the index from one shape to the next.
 _HEADS_OF_ALL_LINES = f"""
 WITH RECURSIVE shapes(shape) AS (
@@ -32,7 +33,7 @@ WITH RECURSIVE shapes(shape) AS (
     SELECT (SELECT min(shape) FROM jobs_job WHERE state = 'queued' AND shape > shapes.shape)
     FROM shapes WHERE shape IS NOT NULL
 )
-SELECT shapes.shape, head.* FROM shapes, LATERAL ({_HEADS.format(shape="shapes.shape")}) head
+SELECT shapes.shape, head.* FROM shapes, LATERAL ({_HEADS.format(shape="shapes.shape", after="")}) head
 """
 
 
@@ -91,16 +92,19 @@ def _lines(jobs: QuerySet[Job], on_unreadable: OnUnreadable | None = None) -> li
     return lines
 
 
-def _jobs(line: Line, first: Sequence[Row], inputs: defaultdict[int, list[Input]]) -> Iterator[Waiting]:
-    yield from (Waiting(*row, inputs[row[0]]) for row in first)
-    if len(first) < _FIRST_PAGE:
-        return
-    with connection.cursor() as cursor:
-        cursor.execute(_HEADS.format(shape="%s"), [line.shape, LOOK_AHEAD])
-        # Not by offset: a job may have been cancelled since the first page.
-        rest = [row for row in cursor.fetchall() if row not in first]
-    inputs = _inputs([row[0] for row in rest] if line.demand.moves_data else [])
-    yield from (Waiting(job_id, priority, limit, inputs[job_id]) for job_id, priority, limit in rest)
+def _jobs(line: Line, page: Sequence[Row], inputs: defaultdict[int, list[Input]]) -> Iterator[Waiting]:
+    size, seen = _FIRST_PAGE, set[int]()
+    while True:
+        # One whose priority was lowered between two pages comes again.
+        yield from (Waiting(*row, inputs[row[0]]) for row in page if row[0] not in seen)
+        if len(page) < size:
+            return
+        seen.update(row[0] for row in page)
+        (last, priority, _), size = page[-1], LOOK_AHEAD
+        with connection.cursor() as cursor:
+            cursor.execute(_NEXT_PAGE, [line.shape, -priority, last, size])
+            page = cursor.fetchall()
+        inputs = _inputs([row[0] for row in page] if line.demand.moves_data else [])
 
 
 def _inputs(job_ids: Collection[int]) -> defaultdict[int, list[Input]]:

@@ -1,13 +1,14 @@
 """Reads the database into what placement decides on."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from math import inf
 from typing import Any
 
+from django.db import connection
 from django.db.models import Count, DurationField, ExpressionWrapper, F, Q, QuerySet
 from django.db.models.functions import Now
 from pydantic import TypeAdapter, ValidationError
@@ -27,6 +28,20 @@ logger = logging.getLogger(__name__)
 _MEMORY = TypeAdapter(Memory)
 _STALLED_AT_ONCE = 200
 _PROGRESS = {Phase.STAGING: Progress.STARTING, Phase.SUBMITTING: Progress.STARTING, Phase.PENDING: Progress.PENDING}
+# Attempts that differ only in when they must end come as one row, which saves most of a pass's time on a full system.
+_HELD = """
+SELECT cluster_name, cpu, memory, shares::text, is_current, phase, queue.name, owner.username,
+    CASE WHEN is_current AND job_id = ANY(%(stalled)s::bigint[]) THEN job_id END,
+    array_agg(date_part('epoch', coalesce(started_at, %(now)s)) + coalesce(time_limit::float, 'Infinity'))
+FROM jobs_attempt attempt
+JOIN jobs_job job ON job.id = attempt.job_id
+JOIN jobs_task task ON task.id = job.task_id
+JOIN jobs_queue queue ON queue.id = job.queue_id
+JOIN auth_user owner ON owner.id = task.user_id
+WHERE phase = ANY(%(phases)s)
+GROUP BY cluster_name, cpu, memory, shares, is_current, phase, queue.name, owner.username, 9
+ORDER BY min(attempt.id)
+"""
 
 
 def empty_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
@@ -101,24 +116,25 @@ def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
 
 
 def _grants(now: datetime, stalled: Collection[int]) -> tuple[list[Grant], dict[int, Grant]]:
-    """All that are held, and those of current attempts by job."""
-    own = ("job", "is_current", "phase", "cluster_name", "cpu", "memory", "shares", "started_at", "time_limit")
-    rows = Attempt.objects.filter(phase__in=HOLDS_CAPACITY).order_by("pk")
+    """All that are held, and those of the `stalled` jobs by job."""
     grants, of_job = [], {}
-    for row in rows.values(*own, queue=F("job__queue__name"), user=F("job__task__user__username")):
-        is_stalled = row["is_current"] and row["job"] in stalled
+    with connection.cursor() as cursor:
+        cursor.execute(_HELD, {"now": now, "stalled": list(stalled), "phases": [each.value for each in HOLDS_CAPACITY]})
+        rows = cursor.fetchall()
+    for cluster, cpu, memory, shares, is_current, phase, queue, user, stalled_job, (ends_at, *twins) in rows:
         grant = Grant(
-            row["cluster_name"],
-            row["cpu"],
-            row["memory"],
-            [Share(**each) for each in row["shares"]],
-            owner=Owner(row["queue"], row["user"]) if row["is_current"] else None,
-            ends_at=(row["started_at"] or now).timestamp() + (row["time_limit"] or inf),
-            progress=Progress.STALLED if is_stalled else _PROGRESS.get(Phase(row["phase"]), Progress.RUNNING),
+            cluster,
+            cpu,
+            memory,
+            [Share(**each) for each in json.loads(shares)],
+            owner=Owner(queue, user) if is_current else None,
+            ends_at=ends_at,
+            progress=Progress.STALLED if stalled_job else _PROGRESS.get(phase, Progress.RUNNING),
+            twins=twins,
         )
         grants.append(grant)
-        if row["is_current"]:
-            of_job[row["job"]] = grant
+        if stalled_job:
+            of_job[stalled_job] = grant
     return grants, of_job
 
 

@@ -22,7 +22,7 @@ class Usage:
         capacity = sum((cluster.total for cluster in snapshot.clusters), Counter[str]())
         # A cluster may hide its size.
         self._total = capacity | in_use
-        self._one_job = self._dominant(in_use) / len(snapshot.grants) if snapshot.grants else 1e-9
+        self._one_job = self._dominant(in_use) / snapshot.held if snapshot.grants else 1e-9
         self.history = _history(snapshot)
 
     def add(self, grant: Grant, sign: int = 1) -> None:

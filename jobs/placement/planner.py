@@ -10,7 +10,7 @@ from jobs.placement.reservations import reserve
 from jobs.placement.room import Room
 from jobs.placement.snapshot import Grant, Line, Memory, Snapshot, Stalled, Waiting
 from jobs.placement.strategies import Decision, Wait, decide
-from jobs.placement.turns import Cursor, Turns
+from jobs.placement.turns import LOOK_AHEAD, Cursor, Turns
 from jobs.states import Reason
 
 # To save moving this much, a job lets a later one like it have the room, but only for this long.
@@ -80,7 +80,8 @@ class _Pass:
 
     def run(self, lines: Sequence[Line]) -> Plan:
         self._look_elsewhere(each for each in self._snapshot.stalled if each.is_leaving)
-        cursors = self._cursors = [Cursor(line, {job.id for _, job in self._snapshot.holders}) for line in lines]
+        holders, depth = {job.id for _, job in self._snapshot.holders}, max(LOOK_AHEAD, self._limit)
+        cursors = self._cursors = [Cursor(line, holders, depth) for line in lines]
         for line, job in self._snapshot.holders:
             decision = decide(line, job, self._room)
             if any(self._outranks(cursor, line, job, decision) for cursor in cursors):

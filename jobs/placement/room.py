@@ -70,18 +70,19 @@ class Room:
     def add(self, grant: Grant) -> None:
         self.usage.add(grant)
         self.used[grant.cluster].update(grant.amounts)
-        self.progress[grant.cluster, grant.progress] += 1
+        self.progress[grant.cluster, grant.progress] += grant.count
         reservation = self.reservations.get(grant.cluster)
+        ends = [max(each, self.now) for each in (grant.ends_at, *grant.twins)]
         for share in grant.shares:
-            tenant = Tenant(max(grant.ends_at, self.now), grant.cpu, grant.memory, share.devices)
-            self._move_in(grant.cluster, share.node, tenant)
+            tenants = [Tenant(ends_at, grant.cpu, grant.memory, share.devices) for ends_at in ends]
+            self._move_in(grant.cluster, share.node, tenants)
             # Local clusters on one machine have their own CPU and memory budgets, but a device is one device.
             for neighbour in self.neighbours.get(grant.cluster, ()):
-                self._move_in(neighbour, share.node, tenant._replace(cpu=0, memory=0))
+                self._move_in(neighbour, share.node, [each._replace(cpu=0, memory=0) for each in tenants])
             if reservation and share.node in reservation.spare:
                 reservation.has_mattered = True
                 if not reservation.is_over_by_then(grant.ends_at):
-                    reservation.spare[share.node] = without(reservation.spare[share.node], [tenant])
+                    reservation.spare[share.node] = without(reservation.spare[share.node], tenants)
 
     def place(self, job: Waiting, grant: Grant) -> None:
         self.add(grant)
@@ -119,7 +120,11 @@ class Room:
 
     def load(self, cluster: ClusterView) -> float:
         """The share in use of the cluster's busiest resource, by us and by others."""
-        return min(self.pressure(cluster, {}), 1)
+        memo = self.memo[cluster.name]
+        load: float | None = memo.get("load")
+        if load is None:
+            load = memo["load"] = min(self.pressure(cluster, {}), 1)
+        return load
 
     def pressure(self, cluster: ClusterView, coming: Mapping[str, int]) -> float:
         """Its load with `coming` added. That may be above 1."""
@@ -127,7 +132,8 @@ class Room:
         shares = (sum(each.get(name, 0) for each in parts) / total for name, total in cluster.total.items() if total)
         return max(shares, default=0)
 
-    def _move_in(self, cluster: str, node: str, tenant: Tenant) -> None:
-        self.tenants[cluster, node].append(tenant)
-        self._free.pop((cluster, node), None)
+    def _move_in(self, cluster: str, node: str, tenants: Sequence[Tenant]) -> None:
+        self.tenants[cluster, node] += tenants
+        if free := self._free.get((cluster, node)):
+            self._free[cluster, node] = without(free, tenants)
         self.memo[cluster].clear()

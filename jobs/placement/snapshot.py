@@ -125,12 +125,19 @@ class Grant:
     owner: Owner | None = None  # None once its job has gone on without it.
     ends_at: float = inf  # At the latest.
     progress: Progress = Progress.RUNNING
+    twins: Sequence[float] = ()  # It also stands for grants that differ only in `ends_at`. These are theirs.
+
+    @property
+    def count(self) -> int:
+        return 1 + len(self.twins)
 
     @cached_property
     def amounts(self) -> Counter[str]:
-        amounts = Counter(cpu=self.cpu * len(self.shares), memory=self.memory * len(self.shares))
+        ranks = len(self.shares) * self.count
+        amounts = Counter(cpu=self.cpu * ranks, memory=self.memory * ranks)
         for share in self.shares:
-            amounts.update({kind: len(ids) for kind, ids in share.devices.items()})
+            for kind, ids in share.devices.items():
+                amounts[kind] += len(ids) * self.count
         return amounts
 
 
@@ -210,3 +217,7 @@ class Snapshot:
     stalled: Sequence[Stalled] = ()
     # By cluster that has a cache_size: the bytes of each content that is in use there.
     pinned: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+
+    @property
+    def held(self) -> int:
+        return sum(grant.count for grant in self.grants)

@@ -16,9 +16,9 @@ LOOK_AHEAD = 200
 class Cursor:
     """A line, from the first job that this pass has not dealt with."""
 
-    def __init__(self, line: Line, skipped: Collection[int]) -> None:
+    def __init__(self, line: Line, skipped: Collection[int], depth: int = LOOK_AHEAD) -> None:
         self.line = line
-        self._unread: Iterator[Waiting] = islice((job for job in line.jobs if job.id not in skipped), LOOK_AHEAD)
+        self._unread: Iterator[Waiting] = islice((job for job in line.jobs if job.id not in skipped), depth)
         self._longest = inf
         self._read: deque[Waiting] = deque()
 

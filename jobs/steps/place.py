@@ -18,6 +18,7 @@ from jobs.transitions import placing
 from jobs.transitions.ledger import changing
 
 _RETRY_AFTER_ERROR = timedelta(seconds=30)
+_MOST_IN_A_PASS = 1000
 
 
 @transaction.atomic
@@ -30,7 +31,10 @@ def place() -> None:
         LineWait.objects.all().delete()
         return
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
-    decided = plan(snapshots.current_snapshot(clusters.values()), lines, BATCH)
+    snapshot = snapshots.current_snapshot(clusters.values())
+    # The more that runs, the more a snapshot costs, and the more jobs must share that cost.
+    limit = min(max(BATCH, snapshot.held // 10), _MOST_IN_A_PASS)
+    decided = plan(snapshot, lines, limit)
     together_or_singly(
         list(decided.placed),
         lambda ids: placing.place({job: decided.placed[job] for job in ids}, clusters),
@@ -40,7 +44,7 @@ def place() -> None:
         placing.start_moves(decided.moves)
     _store_waits(decided.waits)
     Installation.objects.update(placement_memory=asdict(decided.memory))
-    if len(decided.placed) == BATCH:
+    if len(decided.placed) == limit:
         nudges.PLACE.nudge()
 
 
