@@ -96,4 +96,6 @@ def _record(cluster: Cluster, **observed: Any) -> None:
         if Health.UNREACHABLE in (before, cluster.health):
             logger.warning("Cluster %s is %s. %s", cluster, cluster.health, cluster.message)
         data = {"cluster": cluster.name, "health": cluster.health, "message": cluster.message}
-        outbox.write([Event(type=f"cluster.{cluster.health}", timestamp=Now(), subject=subject_of(cluster), data=data)])
+        outbox.write(
+            [Event(type=f"cluster.{cluster.health}", timestamp=database.now(), subject=subject_of(cluster), data=data)]
+        )

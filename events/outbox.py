@@ -11,6 +11,7 @@ from django.db import connection
 
 from events import nudges
 from events.models import Delivery, Event, Webhook, WebhookStatus
+from jcs_common.database import insert_rows
 
 _BATCH = 1000
 _FIRST_KEY = 1 << 62  # Far above the keys of `lock_until_commit`.
@@ -31,7 +32,7 @@ def write(events: Sequence[Event]) -> None:
     assert connection.in_atomic_block
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT pg_advisory_xact_lock_shared({_FIRST_KEY} + {_LAST_ID})")
-    Event.objects.bulk_create(events, _BATCH)
+    insert_rows(events)
     webhooks = Webhook.objects.filter(project__in={event.project_id for event in events} - {None})
     for webhook, project, patterns, status in webhooks.values_list("pk", "project", "events", "status"):
         wanted = (e for e in events if e.project_id == project and any(fnmatchcase(e.type, p) for p in patterns))

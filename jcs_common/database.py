@@ -2,13 +2,15 @@
 
 import json
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, connection, models
 
 # What Django raises when PostgreSQL cannot be reached.
 DATABASE_DOWN = (OperationalError, InterfaceError)
+_INSERTED_AT_ONCE = 1000
 
 
 def now() -> datetime:
@@ -42,6 +44,32 @@ def next_id(model: type[models.Model]) -> int:
         return int(cursor.fetchone()[0])
 
 
+def insert_rows(rows: Sequence[models.Model]) -> None:
+    """As `bulk_create`, at a fraction of its cost. Every field must have its value already, but for the id."""
+    if not rows:
+        return
+    meta = rows[0]._meta
+    fields = [field for field in meta.concrete_fields if not field.primary_key]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    with connection.cursor() as cursor:
+        for start in range(0, len(rows), _INSERTED_AT_ONCE):
+            batch = rows[start : start + _INSERTED_AT_ONCE]
+            values = [{field.column: getattr(row, field.attname) for field in fields} for row in batch]
+            cursor.execute(
+                f'INSERT INTO "{meta.db_table}" ({columns}) SELECT {columns}'
+                f' FROM jsonb_populate_recordset(NULL::"{meta.db_table}", %s::jsonb) RETURNING id',
+                [json.dumps(values, default=_as_text)],
+            )
+            for row, (row_id,) in zip(batch, cursor.fetchall(), strict=True):
+                row.pk, row._state.adding, row._state.db = row_id, False, connection.alias
+
+
+def _as_text(value: object) -> str:
+    if not isinstance(value, datetime | UUID):
+        raise TypeError(f"{value!r} cannot be stored this way.")
+    return str(value)
+
+
 def update_rows(rows: Collection[models.Model], field_names: Iterable[str]) -> None:
     """Save the named fields of many rows in one statement, about ten times faster than `bulk_update`."""
     if not rows:
@@ -56,7 +84,7 @@ def update_rows(rows: Collection[models.Model], field_names: Iterable[str]) -> N
             f'UPDATE "{meta.db_table}" AS old SET {assignments}'
             f' FROM jsonb_populate_recordset(NULL::"{meta.db_table}", %s::jsonb) AS new'
             " WHERE old.id = new.id AND old.id = ANY(%s)",
-            [json.dumps(values, default=str), [row.pk for row in rows]],
+            [json.dumps(values, default=_as_text), [row.pk for row in rows]],
         )
 
 

@@ -1,4 +1,5 @@
 import ctypes
+import gc
 from contextlib import suppress
 
 _M_ARENA_MAX = -8
@@ -8,3 +9,9 @@ def share_freed_memory() -> None:
     """glibc gives each thread a heap that keeps what it frees, so 32 threads would each hold on to a few blobs."""
     with suppress(AttributeError):  # Other C libraries have neither the habit nor the call.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def spare_loaded_code() -> None:
+    """The collector of cycles would otherwise walk all of Django again and again, in the middle of a step."""
+    gc.collect()
+    gc.freeze()

@@ -13,7 +13,7 @@ from kombu import Queue
 
 from jcs_common.broker import BROKER_TIMEOUT
 from jcs_common.lanes import Lane
-from jcs_common.memory import share_freed_memory
+from jcs_common.memory import share_freed_memory, spare_loaded_code
 from monitoring import heartbeats
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "jcs_project.settings")
@@ -73,5 +73,6 @@ def _before_threads_start(**_: Any) -> None:
 
 
 @worker_ready.connect
-def _say_alive(sender: Any, **_: Any) -> None:
+def _once_loaded(sender: Any, **_: Any) -> None:
+    spare_loaded_code()
     heartbeats.keep_sending([lane for lane in Lane if lane.queue() in sender.app.amqp.queues.consume_from])

@@ -17,6 +17,7 @@ from monitoring import heartbeats
 
 logger = logging.getLogger(__name__)
 
+_CHECK_EVERY = 0.5
 _DEFAULTS = [
     ("Job loop", nudges.JOB_LOOP, 1, "Nudges whatever is due. Jobs stall without it, and /readyz fails after 15 s."),
     ("Service loop", RECONCILE, 1, "Checks, scales and replaces the instances of services."),
@@ -42,7 +43,7 @@ def add_missing_entries() -> None:
 class Scheduler(DatabaseScheduler):  # type: ignore[misc]
     """Rides out an outage with one log line a minute, and ticks again as soon as it is over."""
 
-    _quiet_until = 0.0
+    _quiet_until = _checked_at = 0.0
 
     def tick(self, *args: Any, **kwargs: Any) -> Any:
         heartbeats.send(heartbeats.BEAT)
@@ -53,6 +54,10 @@ class Scheduler(DatabaseScheduler):  # type: ignore[misc]
             return 1
 
     def schedule_changed(self) -> bool:
+        # Beat asks at each look at the schedule, eight times a second.
+        if time.monotonic() < self._checked_at + _CHECK_EVERY:
+            return False
+        self._checked_at = time.monotonic()
         try:
             close_old_connections()
             connection.ensure_connection()

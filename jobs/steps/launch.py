@@ -31,7 +31,7 @@ def launch(cluster: Cluster) -> None:
         if not lease.ids:
             return
         leased = lease.held().select_related("job").order_by("-job__priority", "pk")
-        new = [attempt for attempt in leased if attempt.phase == Phase.STAGING]
+        new = list(leased.filter(phase=Phase.STAGING).only("key", "phase", "job__task"))
         batches.record(new, [Phase.STAGING], lease.token, _commit_to_submit)
         if attempts := list(leased.filter(phase=Phase.SUBMITTING)):
             _submit(cluster, attempts, {attempt.key for attempt in new}, lease.token)

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from django.db import models, transaction
 
+from clusters.models import Cluster
 from events import outbox
 from events.models import Event, subject_of
 from jcs_common import database
@@ -38,6 +39,7 @@ from jobs.transitions import dependants, reporting
 from storage.models import Version
 
 _BATCH = 1000
+_SELDOM_READ = ("shares", "site_types", "input_versions", "job__recipe", "job__demand", "job__params")
 # Steps that a move into a phase starts at once. Cleaning is left to the tick, which batches it.
 _NEXT_STEP: dict[str, Step] = {
     Phase.PENDING: nudges.POLL,
@@ -89,9 +91,10 @@ class Ledger:
     def attempts(self, rows: models.QuerySet[Attempt]) -> list[Attempt]:
         # Locked too, so that a lease cannot be taken over between this check and the write.
         rows = rows.filter(job__task__in=self._tasks).select_for_update(no_key=True, of=["self"])
-        attempts = list(rows.select_related("job", "cluster").defer("cluster__inventory").order_by("pk"))
+        attempts = list(rows.select_related("job").defer(*_SELDOM_READ).order_by("pk"))
+        clusters = Cluster.objects.only("name", "machine", "status").in_bulk({each.cluster_id for each in attempts})
         for attempt in attempts:
-            attempt.job = self._own(attempt.job)
+            attempt.job, attempt.cluster = self._own(attempt.job), clusters.get(attempt.cluster_id)
         return attempts
 
     def add_task(self, task: Task, jobs: Sequence[Job], sweeps: Sequence[Sweep] = ()) -> None:
@@ -117,7 +120,8 @@ class Ledger:
             attempt.phase, attempt.placed_at, attempt.due_at = Phase.STAGING, self.now, self.now
             attempt.queued_at = attempt.job.queued_at
             self.move_job(attempt.job, JobState.STAGING, attempt_count=attempt.number, cluster=attempt.cluster_name)
-        for attempt in Attempt.objects.bulk_create(attempts, _BATCH):
+        database.insert_rows(attempts)
+        for attempt in attempts:
             self._reached[attempt].add("placed_at")
 
     def move_job(

@@ -21,7 +21,7 @@ def place(grants: Mapping[int, Grant], clusters: Mapping[str, Cluster]) -> None:
     with changing(rows.values_list("task", flat=True)) as ledger:
         jobs = ledger.jobs(rows.defer("recipe"))
         prefix = Installation.get().key
-        inputs = _inputs({job.pk: grants[job.pk].cluster for job in jobs})
+        inputs = _inputs({job.pk: grants[job.pk].cluster for job in jobs if job.get_demand().moves_data})
         attempts = [_attempt(job, grants[job.pk], clusters, prefix, inputs[job.pk]) for job in jobs]
         needed: dict[int, set[Copy]] = {}
         for name in sorted({attempt.cluster_name for attempt in attempts}):
@@ -55,6 +55,8 @@ def _find_inputs(
 
 def _inputs(cluster_of: Mapping[int, str]) -> defaultdict[int, dict[str, Version]]:
     inputs: defaultdict[int, dict[str, Version]] = defaultdict(dict)
+    if not cluster_of:
+        return inputs
     rows = JobInput.objects.filter(job__in=cluster_of).select_related(*JobInput.TO_PACKAGE, *JobInput.TO_TREE)
     # Those for all clusters sort first, so a cluster's own replace them.
     for row in rows.defer("source__recipe", "source__demand").order_by("cluster"):

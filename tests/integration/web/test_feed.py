@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from django.db import connection, transaction
-from django.db.models.functions import Now
+from django.utils import timezone
 
 from events import outbox
 from events.models import Event
@@ -76,7 +76,9 @@ def test_a_reader_beside_many_writers_sees_every_commit_once_and_in_order(api):
         chance = random.Random(seed)
         for _ in range(60):
             with transaction.atomic():
-                outbox.write([Event(type="job.queued", timestamp=Now(), data={}) for _ in range(chance.randint(1, 3))])
+                outbox.write(
+                    [Event(type="job.queued", timestamp=timezone.now(), data={}) for _ in range(chance.randint(1, 3))]
+                )
                 connection.cursor().execute("SELECT pg_sleep(%s)", [chance.random() / 50])
                 transaction.set_rollback(chance.random() < 0.2)
         connection.close()
