@@ -1,10 +1,14 @@
 """A job that serves is given a port that no other has, and the driver knows where."""
 
+import socket
 import subprocess
+
+import pytest
 
 from clusters.drivers.base import Status
 from clusters.drivers.wrapper import script
 from clusters.reach import port_in
+from tests.support.system import free_port
 from tests.support.waiting import eventually
 
 
@@ -30,3 +34,13 @@ def test_wrappers_that_pick_the_same_port_end_up_with_their_own():
             each.communicate()
 
     assert len(ports - {None}) == 8
+
+
+@pytest.mark.parametrize("first", ["", "ss() { return 127; }"], ids=["with ss", "without"])
+def test_a_port_counts_as_taken_while_something_listens_on_it(first):
+    def is_taken(port):
+        return subprocess.run(["sh", "-c", f"{script('ranks')}\n{first}\nis_listened_on {port}"]).returncode == 0
+
+    with socket.create_server(("127.0.0.1", port := free_port())):
+        assert is_taken(port)
+    assert not is_taken(port)

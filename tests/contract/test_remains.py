@@ -24,6 +24,16 @@ def test_a_chunk_is_bounded_and_exact(site):
     assert site.driver.read_logs(ref, 100, 4) == LogChunk(b"", 7)
 
 
+def test_short_logs_come_whole_and_others_not_at_all(site):
+    refs = [site.start(command) for command in (r"printf 'a\000+\n-'", "true", "printf 123456")]
+    for ref in refs:
+        site.finish(ref)
+
+    found = site.driver.read_short_logs([site.launch("true").ref, *refs], 5)
+
+    assert found == {(refs[0].key, 0): b"a\0+\n-", (refs[1].key, 0): b""}
+
+
 def test_an_attempt_that_has_not_started_has_an_empty_log(site):
     assert site.driver.read_logs(site.launch("true").ref, 0, 10) == LogChunk(b"", 0)
 

@@ -1,0 +1,67 @@
+"""What keeps steps cheap when much runs must not change what they decide."""
+
+from datetime import timedelta
+
+import pytest
+from django.db.models import F
+from django.db.models.functions import Now
+
+from clusters.drivers.base import Observation, Status
+from clusters.drivers.local import LocalDriver
+from clusters.models import Cluster
+from jobs import nudges, snapshots
+from jobs.models import Attempt, Job
+from jobs.placement.room import Room
+from jobs.steps import place, poll
+from tests.integration.harness import cluster
+
+
+def test_attempts_that_are_read_as_one_still_end_each_in_its_own_time(scheduler, api):
+    for limit in ("1h", "2h", None):
+        api.submit(command="true", time_limit=limit, resources={"cpu": 2})
+    place.place()
+
+    snapshot = snapshots.current_snapshot(Cluster.objects.all())
+
+    room = Room(snapshot)
+    (tenants,) = room.tenants.values()
+    assert (len(snapshot.grants), snapshot.held, room.used["local"]["cpu"]) == (1, 3, 6000)
+    assert sorted(each.ends_at - snapshot.now for each in tenants) == pytest.approx([3600, 7200, float("inf")])
+
+
+def test_a_large_pass_takes_a_line_in_order_past_its_first_pages(scheduler, api, monkeypatch):
+    monkeypatch.setattr(place, "BATCH", 450)
+    scheduler.add_cluster("local", capacity={"cpu": 1000})
+    normal, urgent = (
+        api.submit(command="true", sweep={"n": list(range(250))}, priority=each) for each in ("normal", "high")
+    )
+
+    place.place()
+
+    expected = [job["id"] for job in normal["jobs"][:200] + urgent["jobs"]]
+    assert sorted(Job.objects.filter(state="staging").values_list("pk", flat=True)) == expected
+
+
+def test_a_young_remote_job_is_polled_between_ticks_and_takes_no_old_one_along(scheduler, api, monkeypatch):
+    asked, timers = [], []
+    running = Observation(Status.RUNNING, "handle")
+    monkeypatch.setattr(LocalDriver, "tells_ends", False)
+    monkeypatch.setattr(
+        LocalDriver,
+        "poll",
+        lambda _, refs: asked.append({ref.key for ref in refs}) or {ref.key: running for ref in refs},
+    )
+    monkeypatch.setattr(type(nudges.POLL), "nudge_after", lambda step, *_, **__: timers.append(step))
+    api.submit(command="true", sweep={"n": [1, 2]})
+    place.place()
+    Attempt.objects.update(phase="running", submitted_at=Now() + timedelta(minutes=1), due_at=Now())
+    old, young = (Attempt.objects.filter(pk=each.pk) for each in Attempt.objects.order_by("pk"))
+    old.update(submitted_at=Now() - timedelta(hours=1), due_at=Now() + timedelta(hours=1))
+
+    poll.poll(cluster())
+    assert (asked.pop(), timers) == ({young.get().key}, [nudges.POLL])
+
+    young.update(submitted_at=F("submitted_at") - timedelta(hours=1), due_at=Now() + timedelta(hours=1))
+    old.update(due_at=Now())
+    poll.poll(cluster())
+    assert (asked.pop(), timers) == ({young.get().key, old.get().key}, [nudges.POLL])
