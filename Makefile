@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PORT ?= 8700
+SEED ?= 1
 BIN := .venv/bin
 # The demo's jobs find scikit-learn through this PATH, which a local cluster passes on.
 ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
@@ -9,7 +10,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
 DEMO_HOME := $(or $(JCS_HOME),$(CURDIR)/.demo)
 
-.PHONY: demo up test lint test-slow test-clusters test-install bench requirements
+.PHONY: demo up test lint test-slow test-clusters test-install test-faults bench requirements
 
 demo: .venv/.demo-installed
 	@$(ACTIVE) JCS_HOME="$(DEMO_HOME)" $(BIN)/python examples/demo.py "$(DEMO_HOME)"
@@ -37,13 +38,20 @@ test-clusters: .venv/.dev-installed
 test-install: .venv/.dev-installed
 	$(BIN)/pytest -m install --numprocesses 2
 
+test-faults: .venv/.dev-installed
+	$(BIN)/python -m tests.lab.install
+	$(BIN)/python -m tests.faults --seed $(SEED)
+
 bench: .venv/.dev-installed
-	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m tests.lab.install
+	$(BIN)/python -m benchmarks.local
+	$(BIN)/python -m benchmarks.slurm
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.backlog
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.lists
-	$(BIN)/python -m tests.lab.install
 	$(BIN)/python -m benchmarks.transfers
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.gateway
