@@ -10,9 +10,9 @@ from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
-from unfold.admin import ModelAdmin, TabularInline
+from unfold.admin import ModelAdmin
 
-from console.links import link_to, page_of
+from console.links import page_of
 from console.operations import Operation
 from console.paging import InfinitePaginator
 from jcs_common import audit
@@ -34,30 +34,7 @@ def named_like(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
     )
 
 
-class ReadOnly:
-    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-
-class ReadOnlyInline(ReadOnly, TabularInline):
-    extra = 0
-    per_page = 50
-    hide_title = True
-    readonly_fields = ["link"]
-
-    @admin.display(description="name")
-    def link(self, row: Model) -> str:
-        """The theme's own link to a row shows only under the pointer."""
-        return link_to(row)
-
-
-class ReadOnlyAdmin(ReadOnly, ModelAdmin):
+class ReadOnlyAdmin(ModelAdmin):
     operations: Sequence[Operation] = ()
     page_template = ""  # In place of Django's form.
     change_form_outer_before_template = "console/parts/toolbar.html"
@@ -72,6 +49,15 @@ class ReadOnlyAdmin(ReadOnly, ModelAdmin):
     def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any] | None:
         """For a large table, where Django's own search would read every row."""
         return None
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return bool(request.user.is_superuser)

@@ -36,5 +36,4 @@ class Intent(StrEnum):
 
 _I = InstanceState
 ACTIVE = frozenset({_I.STARTING, _I.READY, _I.UNHEALTHY})
-LEAVING = frozenset({_I.DRAINING, _I.STOPPING})
 GONE = frozenset({_I.FAILED, _I.ENDED})
