@@ -77,7 +77,10 @@ def deliver(webhook_id: int) -> None:
 
 
 @transaction.atomic
-def redeliver(webhook: Webhook, deliveries: QuerySet[Delivery]) -> int:
+def redeliver(webhook: Webhook, only: Delivery | None = None) -> int:
+    """One delivery, whatever its state, or else all that have not succeeded."""
+    log = webhook.deliveries
+    deliveries = log.filter(pk=only.pk) if only else log.exclude(state=DeliveryState.DELIVERED)
     resting = Webhook.objects.filter(pk=webhook.pk, lease_token=None)
     resting.update(due_at=Now(), failures=0, failing_since=None)
     count = deliveries.update(state=DeliveryState.PENDING, due_at=Now(), failures=0, failing_since=None)
@@ -165,18 +168,12 @@ def _settle(delivery: Delivery, result: Result, now: datetime, given_up_before: 
     }
     delivery.attempts = [*delivery.attempts, attempt][-_ATTEMPTS_KEPT:]
     if not result.error:
-        delivery.state, delivery.due_at, delivery.failures, delivery.failing_since = (
-            DeliveryState.DELIVERED,
-            None,
-            0,
-            None,
-        )
+        delivery.state, delivery.due_at = DeliveryState.DELIVERED, None
+        delivery.failures, delivery.failing_since = 0, None
         return
     delivery.failures, delivery.failing_since = delivery.failures + 1, delivery.failing_since or now
     if delivery.failing_since < given_up_before:
         delivery.state, delivery.due_at = DeliveryState.FAILED, None
     else:
-        delivery.state, delivery.due_at = (
-            DeliveryState.PENDING,
-            now + backoff(delivery.failures, longest=_LONGEST_RETRY),
-        )
+        delivery.state = DeliveryState.PENDING
+        delivery.due_at = now + backoff(delivery.failures, longest=_LONGEST_RETRY)

@@ -2,7 +2,6 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from accounts.access import Caller
 from console import columns
 from console.base import Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, project_names, setting_status
@@ -11,7 +10,7 @@ from console.spec_forms import Layout, Style
 from console.templatetags.console import brief
 from events import delivering
 from events.definitions import WebhookDefinition
-from events.models import AuditEntry, Delivery, DeliveryState, Event, Webhook, WebhookStatus
+from events.models import AuditEntry, Delivery, Event, Webhook, WebhookStatus
 
 _DELIVERIES_SHOWN = 20
 
@@ -30,10 +29,6 @@ class EventAdmin(ReadOnlyAdmin):
 
     def search(self, rows: QuerySet[Event], term: str) -> QuerySet[Event]:
         return rows.filter(subject=term) if ":" in term else rows.filter(type=term)
-
-
-def _send_unsent(webhook: Webhook, _: Caller) -> None:
-    delivering.redeliver(webhook, webhook.deliveries.exclude(state=DeliveryState.DELIVERED))
 
 
 @admin.register(Webhook)
@@ -57,7 +52,7 @@ class WebhookAdmin(DefinitionAdmin):
     list_select_related = ["project"]
     page_template = "console/webhook.html"
     operations = [
-        Operation("redeliver", "Send what failed", "send", _send_unsent, "Sending"),
+        Operation("redeliver", "Send what failed", "send", lambda webhook, _: delivering.redeliver(webhook), "Sending"),
         setting_status(WebhookDefinition, WebhookStatus.ACTIVE, "resume", "Resume", "play_arrow"),
         setting_status(WebhookDefinition, WebhookStatus.PAUSED, "pause", "Pause", "pause"),
         deleting(WebhookDefinition, "What it has not yet received is never sent, and its delivery log is lost."),
@@ -78,7 +73,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
             "redeliver",
             "Send again",
             "send",
-            lambda delivery, _: delivering.redeliver(delivery.webhook, Delivery.objects.filter(pk=delivery.pk)),
+            lambda delivery, _: delivering.redeliver(delivery.webhook, delivery),
             "To be sent again",
         )
     ]

@@ -80,9 +80,7 @@ class WebhookViewSet(DefinitionViewSet):
     def redeliver(self, request: Request, name: str) -> Response:
         """Send now all that has failed, or is backing off."""
         check_query(request, "project")
-        webhook = self.get_object()
-        unsent = webhook.deliveries.exclude(state=DeliveryState.DELIVERED)
-        return Response({"count": delivering.redeliver(webhook, unsent)})
+        return Response({"count": delivering.redeliver(self.get_object())})
 
 
 class CallSerializer(serializers.Serializer[Any]):
@@ -132,5 +130,5 @@ class DeliveryViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets
         """Send it again, with the same `webhook-id`."""
         check_query(request, "project")
         delivery = self.get_object()
-        delivering.redeliver(delivery.webhook, Delivery.objects.filter(pk=delivery.pk))
+        delivering.redeliver(delivery.webhook, delivery)
         return Response(DeliverySerializer(self.get_object()).data)
