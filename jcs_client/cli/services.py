@@ -7,8 +7,7 @@ from jcs_client import BadInput, Client, JcsError
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, age, connect, group, note, plain, print_json, print_list, print_table
 from jcs_client.cli.completion import names_in
-from jcs_client.cli.submitting import write_log
-from jcs_client.cli.tasks import whole_log
+from jcs_client.cli.logs import whole_log, write_log
 
 app = group("Models kept running behind the gateway. `jcs apply` defines them.")
 

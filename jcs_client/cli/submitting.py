@@ -1,7 +1,5 @@
 """Commands that start a task, or wait for one."""
 
-import sys
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +8,7 @@ from jcs_client import BadInput
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table
 from jcs_client.cli.completion import names_in
+from jcs_client.cli.logs import write_log
 from jcs_client.cli.progress import showing
 from jcs_client.cli.watching import wait_and_exit
 from jcs_common.quantities import describe_size, parse_duration
@@ -20,7 +19,6 @@ Wait = Annotated[bool, typer.Option("--wait", "-w", help="Wait for the end; exit
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Store nothing, and say where each job would go.")]
 Hold = Annotated[bool, typer.Option("--hold", help="Start nothing until `jcs release`.")]
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's id or name.", autocompletion=names_in("tasks"))]
-PRIORITIES = "very_low low normal high very_high"
 
 
 def _text(help_text: str, *names: str, metavar: str | None = None, of: str = "") -> Any:
@@ -147,12 +145,6 @@ def wait_for(
 def schema() -> None:
     """Print the JSON Schema of a task file, for editors."""
     print_json(connect().task_schema())
-
-
-def write_log(pieces: Iterable[str]) -> None:
-    for piece in pieces:
-        sys.stdout.write(piece)
-        sys.stdout.flush()
 
 
 def _pairs(option: str, items: list[str] | None) -> dict[str, str]:

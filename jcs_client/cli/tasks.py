@@ -24,18 +24,16 @@ from jcs_client.cli.common import (
     print_table,
 )
 from jcs_client.cli.completion import among, names_in
+from jcs_client.cli.logs import whole_log, write_log
 from jcs_client.cli.progress import showing
-from jcs_client.cli.submitting import (
-    PRIORITIES,
-    TaskName,
-    Wait,
-    write_log,
-)
+from jcs_client.cli.submitting import TaskName, Wait
 from jcs_client.cli.watching import describe_counts, describe_job, describe_transfers, wait_and_exit
 from jcs_common.names import normalise
 from jcs_common.quantities import describe_size
 
 app = group("")
+_FACTS = ("id", "name", "state", "description", "project", "queue", "priority", "user", "labels", "created_at")
+_PRIORITIES = "very_low low normal high very_high"
 _MOST_EXPLAINED = 10
 _WAITS = {"pending": 0, "queued": 1, "waiting": 2, "held": 3}
 
@@ -100,18 +98,7 @@ def show(task: JobName, project: Project = None, as_json: Json = False) -> None:
             print(f"\nAttempt {attempt['number']} {_describe_left(attempt['partial_output'])}")
     else:
         found["labels"] = ", ".join(f"{key}={value}" for key, value in found["labels"].items())
-        for key in (
-            "id",
-            "name",
-            "state",
-            "description",
-            "project",
-            "queue",
-            "priority",
-            "user",
-            "labels",
-            "created_at",
-        ):
+        for key in _FACTS:
             if found[key]:
                 print(f"{key.removesuffix('_at') + ':':13}{plain(found[key])}")
         print()
@@ -139,17 +126,6 @@ def logs(
             note(f"==> {plain(job['name'])} <==")
         write_log(client.stream_logs(job, follow=follow, attempt=attempt, rank=rank))
     return None
-
-
-def whole_log(client: Client, job: Object, attempt: int | None, rank: int) -> Object:
-    """The log so far, as one page."""
-    whole = client.log_page(job, attempt=attempt, rank=rank)
-    while not whole["complete"]:
-        page = client.log_page(job, whole["next_offset"], attempt=whole["attempt"], rank=rank)
-        whole = page | {"text": whole["text"] + page["text"]}
-        if not page["text"]:
-            break
-    return whole
 
 
 @app.command()
@@ -183,10 +159,11 @@ def cancel(
 ) -> None:
     """Cancel a task, or one job or sweep of it."""
     client = connect(project)
-    if "/" in task and not (sweep := _sweep_named(client, task)):
+    sweep = _sweep_named(client, task)
+    if "/" in task and not sweep:
         _report(client.cancel_job(task, force=force), as_json)
     else:
-        _report(client.cancel(task.partition("/")[0], sweep=sweep if "/" in task else None, force=force), as_json)
+        _report(client.cancel(task.partition("/")[0], sweep=sweep, force=force), as_json)
 
 
 @app.command()
@@ -229,7 +206,7 @@ def release(task: TaskName, wait: Wait = False, project: Project = None, as_json
 @app.command()
 def priority(
     task: TaskName,
-    level: Annotated[str, typer.Argument(help=f"One of: {PRIORITIES}.", autocompletion=among(PRIORITIES))],
+    level: Annotated[str, typer.Argument(help=f"One of: {_PRIORITIES}.", autocompletion=among(_PRIORITIES))],
     project: Project = None,
     as_json: Json = False,
 ) -> None:
