@@ -7,7 +7,7 @@ from jcs_client.pacing import Pace
 from jcs_client.transport import route
 
 _UNDER_WAY = frozenset({"starting", "scaling", "updating", "degraded"})
-_CRASH_LOOP = 3
+_FAILURES_WAITED_FOR = 3  # In a row. A bad update leaves the state at `updating`, so only the count can end a wait.
 
 
 class ServiceCalls(Connection):
@@ -50,7 +50,7 @@ class ServiceCalls(Connection):
                 yield (shown := current)
             is_moving = any(each["state"] not in ("ready", "stopped") for each in current["running"])
             failures = max((each["failures"] for each in current["errors"] if each["is_current"]), default=0)
-            is_failing = current["state"] != "ready" and failures >= _CRASH_LOOP
+            is_failing = current["state"] != "ready" and failures >= _FAILURES_WAITED_FOR
             if is_failing or not (is_moving or current["state"] in _UNDER_WAY):
                 return
             pace.rest(f"The service {current['name']} is {current['state']}. {current['message'] or ''}".strip())

@@ -59,9 +59,8 @@ class Transport:
         self.session = requests.Session()
         self.session.auth = auth
         self.session.mount(url, HTTPAdapter(pool_maxsize=_CONNECTIONS))
-        self.session.trust_env = (
-            address.hostname not in _LOOPBACK or address.scheme == "https"
-        )  # No proxy for loopback.
+        # No proxy for loopback.
+        self.session.trust_env = address.hostname not in _LOOPBACK or address.scheme == "https"
 
     def json(self, method: str, path: str, *, repeatable: bool = False, **options: Any) -> Any:
         """A request that is safe to repeat is tried again after a dropped connection."""
