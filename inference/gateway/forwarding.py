@@ -49,8 +49,7 @@ async def _forward(
             if not ((upstream := pool.least_busy(model)) and (link := upstream.link)):
                 await pool.await_change(model, deadline)
                 continue
-            upstream.in_flight += 1
-            link.in_flight += 1
+            upstream.begin_request(link)
             try:
                 with await _send(link, request.method, target, headers, body) as answer:
                     upstream.failures, upstream.problem = 0, ""
@@ -60,8 +59,7 @@ async def _forward(
                 if body.is_spent:
                     raise Dropped(f"The instance could not be reached. {error}") from None
             finally:
-                upstream.in_flight -= 1
-                link.in_flight -= 1
+                upstream.end_request(link)
     finally:
         pool.gauge.add(-1)
 

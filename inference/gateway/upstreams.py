@@ -25,22 +25,44 @@ class Upstream:
         self.in_flight = self.chosen_at = self.failures = 0
         self._is_retired = False
         self._must_look = asyncio.Event()
+        self._when_spent: dict[Link, asyncio.Event] = {}
         self.keeper = asyncio.create_task(self._keep_open())
+
+    def begin_request(self, link: Link) -> None:
+        self.in_flight += 1
+        link.in_flight += 1
+
+    def end_request(self, link: Link) -> None:
+        self.in_flight -= 1
+        link.in_flight -= 1
+        self._let_go_if_spent(link)
 
     def shun(self, link: Link, problem: str) -> None:
         if link is self.link:
-            self.link, self.problem, self.failures = None, problem, self.failures + 1
+            self._switch_to(None)
+            self.problem, self.failures = problem, self.failures + 1
             self._must_look.set()
 
     def retire(self) -> None:
-        self.link, self._is_retired = None, True
+        self._switch_to(None)
+        self._is_retired = True
         self._must_look.set()
+
+    def _switch_to(self, link: Link | None) -> None:
+        old, self.link = self.link, link
+        if old:
+            self._let_go_if_spent(old)
+
+    def _let_go_if_spent(self, link: Link) -> None:
+        if link is not self.link and not link.in_flight:
+            self._when_spent.pop(link).set()
 
     async def _keep_open(self) -> None:
         async with asyncio.TaskGroup() as closing:
             while not self._is_retired:
                 if link := await self._open():
-                    closing.create_task(self._close_once_replaced(link))
+                    self._when_spent[link] = is_spent = asyncio.Event()
+                    closing.create_task(_close_once(is_spent, link))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._must_look.wait(), _REOPENED_EVERY if self.link else 0)
                 self._must_look.clear()
@@ -57,13 +79,13 @@ class Upstream:
             self.problem, self.failures = str(error), self.failures + 1  # A link that still works is kept.
             return None
         if not self._is_retired:
-            self.link = Link(endpoint, Way(route.location.way))
+            self._switch_to(Link(endpoint, Way(route.location.way)))
             self._on_open()
         return self.link
 
-    async def _close_once_replaced(self, link: Link) -> None:
-        try:
-            while link is self.link or link.in_flight:
-                await asyncio.sleep(0.2)
-        finally:
-            await link.close()
+
+async def _close_once(is_spent: asyncio.Event, link: Link) -> None:
+    try:
+        await is_spent.wait()
+    finally:
+        await link.close()
