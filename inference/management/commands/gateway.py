@@ -1,4 +1,5 @@
 import os
+import socket
 from typing import Any
 
 import uvloop
@@ -22,4 +23,6 @@ class Command(BaseCommand):
         try:
             uvloop.run(serve(host, port, grace))
         except OSError as error:
-            raise CommandError(f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}.") from None
+            # The resolver numbers its errors apart from the system's.
+            why = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+            raise CommandError(f"Cannot listen on {host}:{port}: {why}.") from None
