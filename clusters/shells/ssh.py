@@ -19,7 +19,7 @@ from clusters.shells.framing import START_TIMEOUT, Channel
 from clusters.shells.local import inherited
 from clusters.shells.process import ProcessChannel
 from clusters.shells.ssh_spec import Address, Login, SshSpec
-from clusters.shells.tunnel import Tunnel
+from clusters.shells.tunnel import Tunnel, short_path
 from jcs_common.home import write_private
 
 _TRANSFER_TIMEOUT = 300  # A call that may take longer is a transfer.
@@ -89,10 +89,10 @@ class SshShell(Shell):
         raise Busy(f"The connection to {self._address} stayed busy for {timeout:.0f} s.")
 
     def _connect(self, control: str) -> None:
-        if _is_listening(self._folder, control):
+        if _is_listening(self._folder / control):
             return
         with self._holding([control], START_TIMEOUT):
-            if _is_listening(self._folder, control):
+            if _is_listening(self._folder / control):
                 return
             (self._folder / control).unlink(missing_ok=True)
             # An inline key is on disk only until ssh has logged in.
@@ -178,14 +178,10 @@ def _as_file(content: str | None, path: str | None, new: Path) -> str:
     return '"{}"'.format(os.path.expanduser(path).replace("%", "%%")) if path else ""
 
 
-def _is_listening(folder: Path, control: str) -> bool:
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.settimeout(1)
-            return not probe.connect_ex(f"/proc/self/fd/{descriptor}/{control}")
-    finally:
-        os.close(descriptor)
+def _is_listening(control: Path) -> bool:
+    with short_path(control) as path, socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        return not probe.connect_ex(path)
 
 
 def close_connections(scratch: Path) -> None:

@@ -6,20 +6,27 @@
 import os
 import socket
 import struct
-import weakref
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 _HELLO, _VERSION, _NEW_STDIO_FORWARD, _SESSION_OPENED = 1, 4, 0x10000008, 0x80000006
 _REFUSED = "Nothing listens on its port, or the SSH server forbids tunnels (AllowTcpForwarding)"
 
 
+@contextmanager
+def short_path(file: Path) -> Iterator[str]:
+    """A socket's path must be short, so this one goes by a descriptor of its folder."""
+    folder = os.open(file.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{file.name}"
+    finally:
+        os.close(folder)
+
+
 class Tunnel:
     def __init__(self, control: Path, host: str, port: int) -> None:
-        # A socket's path must be short, so this one goes by a descriptor of its folder.
-        folder = os.open(control.parent, os.O_PATH)
-        weakref.finalize(self, os.close, folder)
-        self._control = f"/proc/self/fd/{folder}/{control.name}"
+        self._control = control
         self._request = struct.pack("!4I", _NEW_STDIO_FORWARD, 0, 0, len(host.encode())) + host.encode()
         self._request += struct.pack("!I", port)
 
@@ -29,7 +36,8 @@ class Tunnel:
             control = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             near, far = map(on_failure.enter_context, socket.socketpair())
             control.settimeout(timeout)
-            control.connect(self._control)
+            with short_path(self._control) as path:
+                control.connect(path)
             _receive(control)
             _send(control, struct.pack("!2I", _HELLO, _VERSION))
             _send(control, self._request)
