@@ -19,6 +19,8 @@ from jcs_common.errors import Conflict, Invalid, unknown
 from jcs_common.quantities import format_duration, format_size, parse_duration, parse_size
 from jcs_common.schema import given
 
+# Its default workdir comes from the home and the cluster's name, neither of which a driver is told.
+_LOCAL = "local"
 _AS_WRITTEN = (
     "driver",
     "allow_options",
@@ -118,13 +120,13 @@ def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:
 
 def _settle_place(row: Cluster, spec: ClusterSpec, driver: type[Driver], was: str | None) -> None:
     # A local cluster keeps the workdir that it was given, so that one need not be written again.
-    row.workdir = spec.workdir or (row.workdir if was == spec.driver == "local" else "")
+    row.workdir = spec.workdir or (row.workdir if was == spec.driver == _LOCAL else "")
     is_bound = driver.abilities(row.config()).needs_this_machine
     if spec.machine and not is_bound:
         raise Invalid("This cluster is reached over the network, so it belongs to no machine.", attr="machine")
     row.machine = (spec.machine or row.machine or settings.JCS_MACHINE) if is_bound else ""
     on_this_machine = row.machine == settings.JCS_MACHINE
-    if not row.workdir and spec.driver == "local" and on_this_machine:
+    if not row.workdir and spec.driver == _LOCAL and on_this_machine:
         # 60 characters fit in a file name in any script.
         row.workdir = str(settings.JCS_HOME / "workdirs" / row.name[:60])
     row.workdir = row.workdir or driver.default_workdir(row.config())
@@ -135,8 +137,8 @@ def _settle_place(row: Cluster, spec: ClusterSpec, driver: type[Driver], was: st
     row.workdir = posixpath.normpath(os.path.expanduser(row.workdir) if on_this_machine else row.workdir)
     if not row.workdir.startswith("/") or not row.workdir.strip("/") or re.search(r"[\x00-\x1f\x7f]", row.workdir):
         raise Invalid("A workdir must be the absolute path of a folder, such as /scratch/jcs.", attr="workdir")
-    sharing = Cluster.objects.exclude(pk=row.pk).filter(driver="local", machine=row.machine, workdir=row.workdir)
-    if spec.driver == "local" and (other := sharing.first()):
+    sharing = Cluster.objects.exclude(pk=row.pk).filter(driver=_LOCAL, machine=row.machine, workdir=row.workdir)
+    if spec.driver == _LOCAL and (other := sharing.first()):
         raise Invalid(f"The cluster {other.name!r} already uses this workdir.", attr="workdir")
 
 
