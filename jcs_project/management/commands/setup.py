@@ -9,7 +9,7 @@ from django.db import connection
 from jcs_common.database import DATABASE_DOWN
 from jcs_common.errors import Refusal
 from jcs_common.home import Home
-from jcs_project import defaults, schedule
+from jcs_project import defaults, moved_home, schedule
 
 _SETUP_LOCK = 0x4A4353
 
@@ -30,7 +30,7 @@ class Command(BaseCommand):
         home = Home.locate()
         home.create()
         home.note_outside()
-        defaults.follow_moved_home(home)
+        moved_home.follow(home)
         try:
             password = defaults.create_defaults()
         except Refusal as refusal:

@@ -1,20 +1,45 @@
-"""What the first start after `jcs restore` does for the stores and workdirs inside the home."""
+"""What the first start after a move, or after `jcs restore`, does for the stores and workdirs inside the home."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from django.conf import settings
+from django.db import transaction
+from django.db.models import F, Value
+from django.db.models.functions import Concat, Substr
 
 from clusters.models import Cluster
 from clusters.workdir import MANAGED_FOLDERS
-from jcs_common.home import Home
+from jcs_common.home import Home, write_private
 from jobs.models import Installation, Job
 from jobs.states import JobState, Phase
 from storage import copies
-from storage.models import Store
+from storage.models import Copy, Store
 
 
-def take_up(home: Home, old_home: Path) -> None:
+def follow(home: Home) -> None:
+    """Point the store and the workdirs that lie inside the home at where it is now."""
+    marker = home.path / "location"
+    old = Path(marker.read_text().removesuffix("\n")) if marker.exists() else None
+    if old and old != home.path:
+        here = Cluster.objects.filter(machine=settings.JCS_MACHINE)
+        paths = [
+            (Store.objects.all(), "url"),
+            (Copy.objects.filter(cluster__in=here), "workdir"),
+            (here, "workdir"),
+        ]
+        with transaction.atomic():
+            for rows, column in paths:
+                moved = Concat(Value(str(home.path)), Substr(F(column), len(str(old)) + 1))
+                rows.filter(**{f"{column}__startswith": f"{old}/"}).update(**{column: moved})
+    if home.restored_file.exists():
+        _take_up_restored(home, old or home.path)
+        home.restored_file.unlink()
+    if old != home.path:
+        write_private(marker, f"{home.path}\n")
+
+
+def _take_up_restored(home: Home, old_home: Path) -> None:
     """The rows already point into this home. Safe to repeat."""
     for store in Store.objects.filter(url__startswith=f"{home.path}/"):
         store.connect().create()
