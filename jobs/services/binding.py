@@ -12,7 +12,7 @@ from jcs_common import database
 from jobs import snapshots
 from jobs.models import Job, Task
 from jobs.placement.planner import room_with_reservations
-from jobs.placement.snapshot import Demand, Line, Waiting
+from jobs.placement.snapshot import Demand
 from jobs.placement.strategies import best_to_bind
 from jobs.services import submit
 from jobs.services.demands import references_of
@@ -27,9 +27,7 @@ def choose(checked: CheckedTask, caller: Caller, missing: Mapping[str, int] | No
     """Hold the task in the same transaction, so that the next choice counts it."""
     database.lock_until_commit("binding")
     (job,) = checked.jobs
-    demand = checked.demands[job.name]
-    line = Line(demand.shape(0, 0), checked.queue.view(), demand, (), caller.user.username)
-    waiting = Waiting(0, checked.spec.priority.rank, demand.time_limit, checked.inputs_of(job))
+    line, waiting = checked.as_waiting(job, caller.user.username)
     room = room_with_reservations(snapshots.current_snapshot(checked.clusters.values()))
     return best_to_bind(line, waiting, room, _promised(), missing)
 

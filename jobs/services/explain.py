@@ -83,9 +83,7 @@ def dry_run(checked: CheckedTask, caller: Caller) -> Iterator[dict[str, Any]]:
     for_later, room = room_with_reservations(snapshot), room_with_reservations(snapshot)
     for_later.copying = room.copying
     for job in checked.jobs:
-        demand, inputs = checked.demands[job.name], checked.inputs_of(job)
-        line = Line(demand.shape(0, 0), checked.queue.view(), demand, (), caller.user.username)
-        waiting = Waiting(0, checked.spec.priority.rank, demand.time_limit, inputs)
+        line, waiting = checked.as_waiting(job, caller.user.username)
         for ending, _ in job.members():
             yield {"name": job.name + ending} | _planned(line, waiting, for_later if job.needs else room, not job.needs)
 

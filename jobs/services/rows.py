@@ -14,7 +14,7 @@ from jcs_common.limits import MIB
 from jcs_common.names import with_suffix
 from jobs.labels import label_digest
 from jobs.models import Dependency, Job, JobInput, Label, Queue, Sweep, Task
-from jobs.placement.snapshot import Demand, Input
+from jobs.placement.snapshot import Demand, Input, Line, Waiting
 from jobs.spec.graph import NamedJob
 from jobs.spec.recipe import Recipe
 from jobs.spec.schema import TaskSpec
@@ -50,6 +50,12 @@ class CheckedTask:
             elif source.upload:
                 inputs.append(Input(source.name, source.upload, 0, cluster=source.cluster))
         return inputs
+
+    def as_waiting(self, job: NamedJob, user: str) -> tuple[Line, Waiting]:
+        """As placement would see it, were it queued."""
+        demand = self.demands[job.name]
+        line = Line(demand.shape(0, 0), self.queue.view(), demand, (), user)
+        return line, Waiting(0, self.spec.priority.rank, demand.time_limit, self.inputs_of(job))
 
 
 def check_size(checked: CheckedTask) -> None:
