@@ -17,7 +17,8 @@ from jcs_project import api, health
 from jobs.api.usage import UsageView
 from jobs.api.views import JobViewSet, QueueViewSet, TaskViewSet
 from monitoring.views import metrics
-from storage.api.packages import PackageViewSet, StoreViewSet, VersionViewSet
+from storage.api.packages import PackageViewSet, VersionViewSet
+from storage.api.stores import StoreViewSet
 from storage.api.uploads import UploadViewSet
 
 router = SimpleRouter()

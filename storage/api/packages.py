@@ -20,26 +20,16 @@ from jcs_common.errors import Invalid, NotFound
 from jcs_common.names import check_name
 from jcs_common.schema import Reference, Schema
 from jcs_common.web.bodies import body_stream, check_query, query_flag, read_spec
-from jcs_common.web.definitions import DefinitionViewSet
 from storage import copies, packages, registering, trees, uploads
-from storage.api.serializers import PackageSerializer, RangeSerializer, StoreSerializer, VersionSerializer
+from storage.api.serializers import PackageSerializer, RangeSerializer, VersionSerializer
 from storage.api.uploads import BYTES, LINES, blob_response, find_upload, layout_response, streamed
 from storage.archiving import TAR, as_tar
-from storage.definitions import StoreDefinition
 from storage.models import Package, Upload, Version
 
 _NAME = OpenApiParameter("name", str, "path")
 _NUMBER = OpenApiParameter("number", str, "path", description="A version number, or `latest`.")
 _CLUSTER = OpenApiParameter("cluster", str, "path")
 _NEW_OR_SAME = {200: VersionSerializer, 201: VersionSerializer}
-
-
-class StoreViewSet(DefinitionViewSet):
-    kind = StoreDefinition()
-    serializer_class = StoreSerializer
-
-    def get_queryset(self) -> Any:
-        return super().get_queryset().prefetch_related("defaults__project")
 
 
 class RegistrationSpec(Schema):
