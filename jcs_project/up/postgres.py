@@ -74,18 +74,7 @@ def _initialise(data: Path, program: Path, user: pwd.struct_passwd | None) -> No
     draft.mkdir(mode=0o700)
     if user:
         _give(draft, user)
-    initdb = [
-        find_program("initdb"),
-        "-D",
-        _HERE,
-        "-U",
-        _NAME,
-        "-A",
-        "trust",
-        "-E",
-        "UTF8",
-        "--data-checksums",
-    ]
+    initdb = [find_program("initdb"), "-D", _HERE, "-U", _NAME, "-A", "trust", "-E", "UTF8", "--data-checksums"]
     single = [program, "--single", "-D", _HERE, "-c", "exit_on_error=on", "postgres"]
     for command, text in (([*initdb, "--locale=C.UTF-8"], ""), (single, f"CREATE DATABASE {_NAME}\n")):
         run = subprocess.run(

@@ -13,16 +13,5 @@ def url(home: Home) -> str:
 
 def server(home: Home) -> Child:
     program = find_program("valkey-server", "redis-server")
-    options = [
-        "--port",
-        "0",
-        "--unixsocket",
-        _SOCKET,
-        "--unixsocketperm",
-        "600",
-        "--save",
-        "",
-        "--appendonly",
-        "no",
-    ]
+    options = ["--port", "0", "--unixsocket", _SOCKET, "--unixsocketperm", "600", "--save", "", "--appendonly", "no"]
     return Child("Valkey", [str(program), *options], cwd=home.run_dir, log_file=home.log_file("valkey"))
