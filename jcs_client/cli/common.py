@@ -12,6 +12,7 @@ import typer
 
 from jcs_client import BadInput, Client
 from jcs_client.cli.completion import names_in
+from jcs_common.quantities import parse_duration
 
 Json = Annotated[bool, typer.Option("--json", help="Print the API's object, and nothing else.")]
 Project = Annotated[
@@ -103,3 +104,13 @@ def age(timestamp: str | None) -> str | None:
     template, seconds = ("in {}", -seconds) if seconds < -_CLOCKS_DIFFER_BY else ("{} ago", max(seconds, 0))
     size, unit = next((each for each in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= each[0]), (1, "s"))
     return template.format(f"{seconds // size}{unit}")
+
+
+def seconds_of(timeout: str | None) -> int | None:
+    """A bare number is seconds."""
+    try:
+        return (
+            None if timeout is None else parse_duration(f"{timeout}s" if re.fullmatch("[0-9.]+", timeout) else timeout)
+        )
+    except ValueError as error:
+        raise BadInput(f"--timeout: {error}") from None

@@ -5,7 +5,19 @@ import typer
 
 from jcs_client import BadInput, Client, JcsError
 from jcs_client.base import Object
-from jcs_client.cli.common import Json, Project, age, connect, group, note, plain, print_json, print_list, print_table
+from jcs_client.cli.common import (
+    Json,
+    Project,
+    age,
+    connect,
+    group,
+    note,
+    plain,
+    print_json,
+    print_list,
+    print_table,
+    seconds_of,
+)
 from jcs_client.cli.completion import names_in
 from jcs_client.cli.logs import whole_log, write_log
 
@@ -115,12 +127,13 @@ def delete(target: Target, project: Project = None) -> None:
 @app.command("wait")
 def wait_for(
     name: Name,
-    timeout: Annotated[float | None, typer.Option(min=0, help="Seconds.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="Give up after this long, like 90s.")] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Wait until a service has settled. Exits 1 if its instances keep failing."""
-    _finish(connect(project), name, {}, True, as_json, timeout)
+    seconds = seconds_of(timeout)
+    _finish(connect(project), name, {}, True, as_json, seconds)
 
 
 @app.command()

@@ -6,12 +6,12 @@ import typer
 
 from jcs_client import BadInput
 from jcs_client.base import Object
-from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table
+from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table, seconds_of
 from jcs_client.cli.completion import names_in
 from jcs_client.cli.logs import write_log
 from jcs_client.cli.progress import showing
 from jcs_client.cli.watching import wait_and_exit
-from jcs_common.quantities import describe_size, parse_duration
+from jcs_common.quantities import describe_size
 
 app = group("")
 
@@ -134,10 +134,7 @@ def wait_for(
     as_json: Json = False,
 ) -> None:
     """Wait for a task to end. Exits 1 unless it succeeded."""
-    try:
-        seconds = None if timeout is None else parse_duration(f"{timeout}s" if timeout.isdecimal() else timeout)
-    except ValueError as error:
-        raise BadInput(f"--timeout: {error}") from None
+    seconds = seconds_of(timeout)
     wait_and_exit(connect(project), task, as_json, seconds)
 
 
