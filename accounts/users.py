@@ -16,14 +16,19 @@ from jcs_common.schema import Schema
 LOCKOUT = "Operators cannot lock themselves out. Ask another."
 
 
-class UserChanges(Schema):
+class _UserFields(Schema):
     email: str | None = None
     operator: bool | None = None
     active: bool | None = Field(None, description="False stops the user's tokens and password from working.")
     password: str | None = Field(None, max_length=1000, description="Without one, the user can only use tokens.")
 
 
-class UserSpec(UserChanges):
+# The OpenAPI generator marks the class of a PATCH as partial, which a subclass would inherit.
+class UserChanges(_UserFields):
+    pass
+
+
+class UserSpec(_UserFields):
     name: str = Field(description="Letters, digits and @ . + - _")
 
 
