@@ -19,6 +19,8 @@ PATIENCE = 3600
 _FORESEEN = 100
 # How many jobs a pass tries in vain, beyond the first of each line.
 SECOND_TRIES = 500
+# How many times it may hold a later job against a cluster, in search of one whose data is there.
+NEARER_LOOKS = 80_000
 
 
 @dataclass
@@ -73,7 +75,7 @@ class _Pass:
         self._plan = Plan()
         self._cursors: list[Cursor] = []
         self._holders: list[int] = []
-        self._second_tries = 0
+        self._second_tries = self._nearer_looks = 0
         self._waiting_queues: set[str] = set()
         passed_over = snapshot.memory.passed_over
         self._passed_over = {job: since for job, since in passed_over.items() if snapshot.now - since < 7 * 86400}
@@ -128,6 +130,9 @@ class _Pass:
         kin = [each for each in self._cursors if each is not first and _kind_of(each.line) == kind]
         for cursor in [first, *kin]:
             for job in takewhile(lambda each: each.priority >= head.priority, cursor.jobs()):
+                self._nearer_looks += len(self._room.clusters)
+                if self._nearer_looks > NEARER_LOOKS:
+                    return None
                 decision = decide(cursor.line, job, self._room)
                 if decision.starts_now and decision.extra_bytes < WORTH_WAITING_FOR:
                     self._passed_over.setdefault(str(head.id), now)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from jobs.placement import planner
 from jobs.placement.planner import PATIENCE, SECOND_TRIES, plan
 from jobs.placement.snapshot import Demand, Input, Line, Owner, Progress, QueueView, Snapshot, Stalled, Waiting
 from tests.unit.test_placement import GIB, QUEUE, cluster, node, using
@@ -64,6 +65,18 @@ def test_a_job_that_waits_for_its_data_does_not_hold_back_one_whose_data_is_else
     jobs = line("data_locality", reading(1, ("x", 1, "b")), reading(2, ("y", 1, "a")))
 
     assert where(TWO, jobs, grants=[using("b", cpu=4)]) == {2: "a"}
+
+
+def test_the_search_for_a_job_with_nearer_data_is_bounded_for_the_whole_pass(monkeypatch):
+    decided, decide = [], planner.decide
+    monkeypatch.setattr(planner, "decide", lambda *given: decided.append(1) or decide(*given))
+    monkeypatch.setattr(planner, "NEARER_LOOKS", 1000)
+    jobs = line("balanced", *(reading(n, (f"set{n}", 1, "b")) for n in range(300)))
+
+    placed = where([cluster("a", node(cpu=100)), cluster("b")], jobs, grants=[using("b", cpu=4)])
+
+    assert list(placed) == list(range(100))
+    assert len(decided) == 100 + 1000 / 2
 
 
 def test_balanced_lets_a_like_job_with_its_data_there_have_the_room_but_not_for_long():
