@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from django.conf import settings
 
 from clusters.drivers.base import Driver
-from clusters.errors import ClusterError
 from clusters.workdir import LogName
 from jcs_common.archives import BrokenArchive
 from jobs.masking import Read
@@ -20,7 +19,7 @@ def read_short_logs(driver: Driver, attempts: Sequence[Attempt]) -> Mapping[LogN
     """Saves a call for each. If this one fails, theirs will tell why."""
     try:
         return driver.read_short_logs([each.ref for each in attempts if not each.returned_at], _SHORT)
-    except ClusterError:
+    except Exception:
         return {}
 
 

@@ -65,7 +65,7 @@ def _reschedule_from(cluster: Cluster) -> None:
 def _sweep_orphans(cluster: Cluster, driver: Driver) -> None:
     prefix = f"{Installation.get().key}-"
     keys = {key for key in driver.list_owned() if key.startswith(prefix)}
-    known = Attempt.objects.filter(key__in=keys).only("key", "phase", "cluster", "handle", "shares", "is_pinned")
+    known = Attempt.objects.filter(key__in=keys).only(*Attempt.REF_FIELDS, "phase", "cluster")
 
     # After a restore from backup these may be somebody's real work, so they are only reported.
     strangers = sorted(keys - {attempt.key for attempt in known})[:_ORPHANS_SHOWN]

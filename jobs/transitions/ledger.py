@@ -39,7 +39,8 @@ from jobs.transitions import dependants, reporting
 from storage.models import Version
 
 _BATCH = 1000
-_SELDOM_READ = ("shares", "site_types", "input_versions", "job__recipe", "job__demand", "job__params")
+_OF_CLUSTER = ("name", "machine", "status", "health", "workdir")
+_SELDOM_READ = ("shares", "site_types", "job__recipe", "job__demand", "job__params")
 # Steps that a move into a phase starts at once. Cleaning is left to the tick, which batches it.
 _NEXT_STEP: dict[str, Step] = {
     Phase.PENDING: nudges.POLL,
@@ -92,7 +93,7 @@ class Ledger:
         # Locked too, so that a lease cannot be taken over between this check and the write.
         rows = rows.filter(job__task__in=self._tasks).select_for_update(no_key=True, of=["self"])
         attempts = list(rows.select_related("job").defer(*_SELDOM_READ).order_by("pk"))
-        clusters = Cluster.objects.only("name", "machine", "status").in_bulk({each.cluster_id for each in attempts})
+        clusters = Cluster.objects.only(*_OF_CLUSTER).in_bulk({each.cluster_id for each in attempts})
         for attempt in attempts:
             attempt.job, attempt.cluster = self._own(attempt.job), clusters.get(attempt.cluster_id)
         return attempts

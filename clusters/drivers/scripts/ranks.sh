@@ -4,9 +4,13 @@
 
 is_used() { grep -qs ":$(printf %04X "$1") " /proc/net/tcp /proc/net/tcp6; }
 
-# Five times quicker, since the kernel need not walk its table of connections.
+# Quicker, since the kernel need not walk its table of connections. It must where it hands them low ports too.
 is_listened_on() {
-    if listeners=$(ss -Hltn "sport = :$1"); then [ -n "$listeners" ]; else is_used "$1"; fi
+    if grep -q '^[3-6][0-9]\{4\}' /proc/sys/net/ipv4/ip_local_port_range && listeners=$(ss -Hltn "sport = :$1"); then
+        [ -n "$listeners" ]
+    else
+        is_used "$1"
+    fi
 }
 
 # Sets `port` to one from $1 up, below those that the kernel hands out, for which the test $2 fails.
