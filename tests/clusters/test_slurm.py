@@ -79,7 +79,7 @@ def test_nodes_come_with_types_partitions_use_and_state(site):
     assert (first.name, first.cpu, first.memory, first.problem) == ("n1", 8000, 8000 << 20, "")
     assert [each.site_type for each in first.devices] == ["a100", "a100"]
     assert (first.used["cpu"], first.used["gpu"]) == (3000, 1)
-    assert (second.pools, second.problem) == (("main", "", "short"), "Slurm says that it is drained.")
+    assert (second.pools, second.problem) == (("", "main", "short"), "Slurm says that it is drained.")
 
 
 def test_resources_and_options_reach_slurm_which_may_not_requeue(site, puppet):

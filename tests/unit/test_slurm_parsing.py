@@ -103,6 +103,6 @@ def test_nodes_are_read_with_their_types_use_partitions_and_problems():
     assert (first.cpu, first.used, first.pools) == (
         64000,
         {"cpu": 4000, "memory": 200 << 20, "gpu": 1},
-        ("gpu", "", "long"),
+        ("", "gpu", "long"),
     )
     assert (second.devices, second.pools, second.problem) == ((), ("long",), "Slurm says that it is idle*.")

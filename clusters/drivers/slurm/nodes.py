@@ -26,7 +26,8 @@ def parse_nodes(output: str, default_partitions: list[str]) -> list[Node]:
                     pools.append(DEFAULT_POOL)
                     if available != "up":
                         node = replace(node, problem=node.problem or f"The partition {pools[0]} is {available}.")
-                nodes[name] = replace(node, pools=tuple(dict.fromkeys([*node.pools, *pools])))
+                # sinfo's order of partitions varies from call to call.
+                nodes[name] = replace(node, pools=tuple(sorted({*node.pools, *pools})))
     return list(nodes.values())
 
 
