@@ -98,7 +98,9 @@ def _in_bucket(caller: Caller, project: Project, name: str, source: str, named: 
     except ValueError as error:
         raise Invalid(str(error), attr="source") from None
     stores = [each for each in Store.objects.order_by("pk") if s3.is_s3(each.url)]
-    keys = by_name(Store.objects.filter(url__startswith="s3://"), named, "store") if named else _keys_for(url, stores)
+    keys = by_name(Store.objects.all(), named, "store") if named else _keys_for(url, stores)
+    if not s3.is_s3(keys.url):
+        raise Invalid(f"The store {keys} is a folder, so it has no keys for a bucket.", attr="store")
     if not caller.user.is_superuser and not _lies_in(url, keys.url):
         raise Forbidden(f"Only operators may register outside a store's own url, which for {keys} is {keys.url}.")
     for each in stores:

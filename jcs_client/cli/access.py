@@ -56,7 +56,7 @@ def create(
     expires_in: Annotated[str | None, typer.Option(help="Like 90d. Default: with the token that you use.")] = None,
     user: Annotated[str | None, typer.Option(help="Whose it is; for operators. Default: yours.")] = None,
     portal: Annotated[bool, typer.Option("--portal", help="Let it act for other users; for operators.")] = False,
-    project: Project = None,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Its default project.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a token, and print it this once."""
