@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ from storage.nudges import COLLECT_GARBAGE, EVICT
 
 logger = logging.getLogger(__name__)
 
+_WAKE_REST_SECONDS = 0.1  # So that ends which come close together share one poll and one return.
+
 
 def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False) -> Callable[[int], None]:
     def run(cluster_id: int) -> None:
@@ -36,7 +39,7 @@ nudges.JOB_LOOP.runs(loop.job_loop)
 nudges.SYNC_CLUSTERS.runs(sync.sync_clusters)
 nudges.TIDY.runs(tidy.tidy)
 COLLECT_GARBAGE.runs(garbage.collect_garbage)
-nudges.PLACE.runs(place.place)
+nudges.PLACE.runs(place.place_and_rest)
 nudges.GATHER.runs(gather.gather)
 nudges.STAGE.runs(_by_cluster_id(stage.stage, is_transfer=True))
 nudges.LAUNCH.runs(_by_cluster_id(launch.launch))
@@ -66,5 +69,6 @@ def _listen() -> None:
         try:
             close_old_connections()
             poll.wake(keys.decode(errors="replace").split())
+            time.sleep(_WAKE_REST_SECONDS)
         except Exception as error:
             logger.warning("Leaving some jobs' ends to the next poll: %s", error)

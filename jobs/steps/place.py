@@ -1,3 +1,4 @@
+import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import timedelta
@@ -19,17 +20,27 @@ from jobs.transitions.ledger import changing
 
 _RETRY_AFTER_ERROR = timedelta(seconds=30)
 _MOST_IN_A_PASS = 1000
+_REST_SECONDS = 0.3
+
+
+def place_and_rest() -> None:
+    """So that a stream of short jobs goes in batches: most of a step's cost is the same for one job as for ten."""
+    if place():
+        time.sleep(_REST_SECONDS)
 
 
 @transaction.atomic
-def place() -> None:
-    """One bounded pass. The lock makes its snapshot the only one that capacity is handed out from."""
+def place() -> bool:
+    """One bounded pass, and whether it placed some jobs and had time for all.
+
+    The lock makes its snapshot the only one that capacity is handed out from.
+    """
     lock_definitions()
     lines = queued_lines(_postpone)
     # Shares that were left stored would go on counting as use while others wait.
     if not (lines or snapshots.stalled_attempts().exists() or snapshots.stored_memory().shares):
         LineWait.objects.all().delete()
-        return
+        return False
     clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
     snapshot = snapshots.current_snapshot(clusters.values())
     # The more that runs, the more a snapshot costs, and the more jobs must share that cost.
@@ -46,6 +57,7 @@ def place() -> None:
     Installation.objects.update(placement_memory=asdict(decided.memory))
     if len(decided.placed) == limit:
         nudges.PLACE.nudge()
+    return 0 < len(decided.placed) < limit
 
 
 def _store_waits(waits: Mapping[str, Wait]) -> None:
