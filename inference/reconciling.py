@@ -38,6 +38,12 @@ _STARTS_AT_ONCE = 20  # Placement waits meanwhile.
 
 def reconcile() -> None:
     """Most ticks change nothing, so the first look takes no lock."""
+    if Service.objects.exists():
+        _look_at_all()
+    call_the_roll()
+
+
+def _look_at_all() -> None:
     world = World.read(Service.objects.all())
     for service in world.services:
         try:
@@ -52,7 +58,6 @@ def reconcile() -> None:
             raise
         except Exception:
             logger.exception("Could not reconcile the service %s", service)
-    call_the_roll()
 
 
 def reconcile_now(service_id: int, actor: str = "") -> None:

@@ -17,7 +17,7 @@ from monitoring import heartbeats
 
 logger = logging.getLogger(__name__)
 
-_CHECK_EVERY = 0.5
+_CHECK_EVERY = 0.9
 _DEFAULTS = [
     ("Job loop", nudges.JOB_LOOP, 1, "Nudges whatever is due. Jobs stall without it, and /readyz fails after 15 s."),
     ("Service loop", RECONCILE, 1, "Checks, scales and replaces the instances of services."),

@@ -62,6 +62,8 @@ def as_waiting(jobs: QuerySet[Job]) -> dict[int, tuple[Line, Waiting]]:
 
 def as_inputs(versions: Collection[Version]) -> dict[int, Input]:
     """By version id, and without a name. One that has been deleted is left out."""
+    if not versions:
+        return {}
     present: defaultdict[int | None, frozenset[str]] = defaultdict(frozenset)
     rows = copies.current().filter(copies.is_present(), tree__in={version.tree_id for version in versions})
     for tree_id, cluster in rows.values_list("tree", "cluster__name"):

@@ -1,14 +1,19 @@
 """The job loop: the safety net that nudges whatever is due. Running it twice does no harm."""
 
+from collections.abc import Callable
+from functools import cache
+
 from django.db.models import Q
 from django.db.models.functions import Now
 
 from clusters import health
 from clusters.models import ClusterStatus, Health
 from events import delivering
+from events.models import Delivery
+from jcs_common.database import any_row_of
 from jobs import nudges, snapshots
-from jobs.models import Attempt, Installation, Job, QueueStatus, Sweep
-from jobs.states import JobState, Phase, Reason
+from jobs.models import Attempt, Installation, Job, QueueStatus, Sweep, Task
+from jobs.states import JobState, Phase, Reason, TaskState
 from jobs.steps import batches
 from jobs.steps.clean import close
 from jobs.transitions import endings, holds
@@ -16,8 +21,30 @@ from jobs.transitions.ledger import Ledger
 from storage.models import Copy, CopyState
 from storage.nudges import EVICT
 
+_UNATTENDED = Q(is_requested=True) | Q(state=CopyState.EVICTING)
+
 
 def job_loop() -> None:
+    if _is_there_work()():
+        _nudge_what_is_due()
+    Installation.objects.update(job_loop_at=Now())
+
+
+@cache
+def _is_there_work() -> Callable[[], bool]:
+    """Spares an idle system a dozen queries a second. It must cover all that the loop looks for."""
+    is_due = Q(due_at__lte=Now())
+    return any_row_of(
+        *(model.objects.filter(is_due) for model in (Attempt, Sweep, Delivery)),
+        Job.objects.filter(is_due, state=JobState.QUEUED),
+        Attempt.objects.filter(phase__in=[Phase.PENDING, Phase.STOPPING]),
+        Copy.objects.filter(is_due, _UNATTENDED),
+        Task.objects.filter(state=TaskState.HELD, hold_until__lte=Now()),
+        health.contactable().exclude(health=Health.HEALTHY),
+    )
+
+
+def _nudge_what_is_due() -> None:
     if Job.objects.filter(state=JobState.QUEUED, due_at__lte=Now()).exists() or snapshots.stalled_attempts().exists():
         nudges.PLACE.nudge()
     if Sweep.objects.filter(due_at__lte=Now()).exists():
@@ -26,7 +53,7 @@ def job_loop() -> None:
     due = list(Attempt.objects.filter(due_at__lte=Now()).values_list("cluster", "phase").distinct())
     steps = {(step, cluster) for cluster, phase in due if cluster in clusters for step in nudges.STEPS_OF_PHASE[phase]}
     steps |= {(nudges.SYNC, cluster.pk) for cluster in clusters.values() if cluster.health != Health.HEALTHY}
-    unattended = Copy.objects.filter(Q(is_requested=True) | Q(state=CopyState.EVICTING), due_at__lte=Now())
+    unattended = Copy.objects.filter(_UNATTENDED, due_at__lte=Now())
     for cluster, state in unattended.filter(cluster__in=clusters).values_list("cluster", "state").distinct():
         steps.add((EVICT if state == CopyState.EVICTING else nudges.STAGE, cluster))
     for step, cluster_id in steps:
@@ -40,7 +67,6 @@ def job_loop() -> None:
         batches.record(_some(Q(cluster=None), Phase.CLEANING), [Phase.CLEANING], None, close)
     holds.expire()
     delivering.nudge_due()
-    Installation.objects.update(job_loop_at=Now())
 
 
 def _some(condition: Q, phase: Phase) -> list[Attempt]:
