@@ -53,12 +53,13 @@ def _start_lasting_jobs(system: System) -> None:
 
 
 def _wrappers(system: System) -> list[psutil.Process]:
-    """With the helpers that each has beside its command."""
-    found = []
-    for job in system.client.jobs(state="running"):
-        wrapper = psutil.Process(int(job["attempts"][0]["handle"].split(":")[2]))
-        found += [wrapper, *(child for child in wrapper.children() if child.name() != "sleep")]
-    return found
+    handles = (job["attempts"][0]["handle"] for job in system.client.jobs(state="running"))
+    return [psutil.Process(int(handle.split(":")[2])) for handle in handles]
+
+
+def _children(parents: Iterable[psutil.Process]) -> list[psutil.Process]:
+    pids = {each.pid for each in parents}
+    return [each for each in psutil.process_iter(["ppid"]) if each.info["ppid"] in pids]
 
 
 def _median_ms(command: Sequence[object], system: System) -> float:
@@ -91,13 +92,15 @@ def main() -> None:
             growth = _memory(_family(system.process.pid)) - first
             print(f"Memory with {RUNNING} jobs running: {first / MB:,.0f} MB")
             print(f"For each of {RUNNING} more: {growth / RUNNING / 1000:.0f} kB", end=", ")
-            print(f"and its wrapper {_memory(_wrappers(system)) / (2 * RUNNING) / 1000:.0f} kB")
+            helpers = [each for each in _children(wrappers := _wrappers(system)) if each.name() != "sleep"]
+            print(f"and its wrapper {_memory([*wrappers, *helpers]) / len(wrappers) / 1000:.0f} kB")
         finally:
-            began = time.monotonic()
-            for task in client.tasks(state=["queued", "running"]):
-                client.cancel(task)
-            common.seldom(lambda: not client.tasks(state=["queued", "running"]))
-            print(f"Cancelling them all: {time.monotonic() - began:.0f} s")
+            # A cancel would have each wrapper search through all the others' processes.
+            wrappers = _wrappers(system)
+            system.stop()
+            for process in [*wrappers, *_children(wrappers)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import typer
 from jcs_client import BadInput, Client
 from jcs_client.cli.common import (
     Json,
-    Project,
     age,
     ask_secret,
     connect,
