@@ -92,7 +92,8 @@ def main() -> None:
             growth = _memory(_family(system.process.pid)) - first
             print(f"Memory with {RUNNING} jobs running: {first / MB:,.0f} MB")
             print(f"For each of {RUNNING} more: {growth / RUNNING / 1000:.0f} kB", end=", ")
-            helpers = [each for each in _children(wrappers := _wrappers(system)) if each.name() != "sleep"]
+            wrappers = _wrappers(system)
+            helpers = [each for each in _children(wrappers) if each.name() != "sleep"]
             print(f"and its wrapper {_memory([*wrappers, *helpers]) / len(wrappers) / 1000:.0f} kB")
         finally:
             # A cancel would have each wrapper search through all the others' processes.

@@ -1,5 +1,6 @@
 """What JCS is measured against. Each runs the same trivial command in the same number of slots."""
 
+import re
 import shlex
 import subprocess
 import time
@@ -31,7 +32,8 @@ class RayJobs:
     def one_job(self) -> Delays:
         submitted = time.time()
         finished = self._finished(job := self._submit())
-        return Delays(float(self._get(f"{job}/logs")["logs"].split()[-1]) - submitted, finished - submitted)
+        (started,) = re.findall(r"^\d+\.\d+$", self._get(f"{job}/logs")["logs"], re.MULTILINE)
+        return Delays(float(started) - submitted, finished - submitted)
 
     def rate(self, jobs: int) -> float:
         began = time.time()
