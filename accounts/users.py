@@ -76,7 +76,7 @@ def _set_password(user: User, password: str | None) -> None:
         user.set_password(password)
 
 
-def _save(user: User, changes: UserChanges) -> None:
+def _save(user: User, changes: _UserFields) -> None:
     if changes.email is not None:
         user.email = changes.email
     if changes.operator is not None:
