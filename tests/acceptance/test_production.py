@@ -54,16 +54,22 @@ def test_metrics_add_up_over_processes_and_outlast_them(watched):
     def scrape():
         return Scrape(watched.http.get(f"{watched.url}/metrics", headers=watched.bearer).text)
 
+    def phases():
+        return scrape().by("jcs_job_phase_seconds_count", "phase")
+
+    def await_counts(jobs):
+        # The web process, the steps' worker and the transfers' worker each send theirs in their own time.
+        expected = dict.fromkeys(["accepting", "queued", "total"], jobs)
+        eventually(lambda: phases().items() >= expected.items(), explain=phases)
+
     count = len(watched.client.tasks())
-    eventually(lambda: scrape().by("jcs_job_phase_seconds_count", "phase").get("total") == count)
+    await_counts(count)
     watched.kill("worker")
     watched.client.wait(watched.client.run("true"))
 
-    # Counted by the web process, by the steps' worker and by the transfers' worker.
-    expected = dict.fromkeys(["accepting", "queued", "total"], count + 1)
-    eventually(lambda: scrape().by("jcs_job_phase_seconds_count", "phase").items() >= expected.items())
-    assert scrape().by("jcs_processes", "role") == {"steps": 1, "transfers": 1, "beat": 1}
-    assert scrape().by("jcs_step_seconds_count", "step")["job_loop"] > 0
+    await_counts(count + 1)
+    eventually(lambda: scrape().by("jcs_processes", "role") == {"steps": 1, "transfers": 1, "beat": 1})
+    eventually(lambda: scrape().by("jcs_step_seconds_count", "step").get("job_loop"))
 
 
 def test_an_edit_of_the_schedule_takes_effect_and_survives_a_restart(watched):
