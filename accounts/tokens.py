@@ -12,6 +12,7 @@ from django.utils import timezone
 from accounts.models import Project, Token
 from jcs_common import audit
 from jcs_common.leases import update_unlocked
+from jcs_common.prepared import prepared
 
 UNUSABLE = "The token is unknown, has expired or has been revoked."
 _USE_NOTED_EVERY = timedelta(minutes=1)  # A write for each request would be most of its cost.
@@ -40,7 +41,12 @@ def usable_tokens() -> QuerySet[Token]:
 
 
 def find_token(secret: str) -> Token | None:
-    return usable_tokens().select_related("user", "project").filter(digest=digest_of(secret)).first()
+    return next(iter(_with_digest(digest_of(secret))), None)
+
+
+@prepared
+def _with_digest(digest: str) -> QuerySet[Token]:
+    return usable_tokens().select_related("user", "project").filter(digest=digest)
 
 
 def note_use(token: Token) -> None:

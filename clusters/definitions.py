@@ -1,11 +1,9 @@
 import os
 import posixpath
 import re
-from functools import partial
 from typing import Any
 
 from django.conf import settings
-from django.db import transaction
 
 from accounts.models import Project
 from clusters import connections, credentials, health
@@ -14,6 +12,7 @@ from clusters.drivers.registry import drivers
 from clusters.models import Cluster, Health
 from clusters.occupancy import occupancy_of
 from clusters.spec import ClusterSpec
+from jcs_common.database import after_commit
 from jcs_common.definitions import Definition, all_by_name
 from jcs_common.errors import Conflict, Invalid, unknown
 from jcs_common.quantities import format_duration, format_size, parse_duration, parse_size
@@ -64,9 +63,9 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
         if changed:
             row.revision, row.retry_at = row.revision + 1, None
             row.save()
-            transaction.on_commit(connections.close_stale, robust=True)
+            after_commit(connections.close_stale)
         if row.health != Health.HEALTHY:
-            transaction.on_commit(partial(health.probe_if_possible, row), robust=True)
+            after_commit(health.probe_if_possible, row)
 
     def describe(self, row: Cluster) -> dict[str, Any]:
         return {
@@ -95,7 +94,7 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
 
     def delete(self, row: Cluster) -> None:
         super().delete(row)
-        transaction.on_commit(connections.close_stale, robust=True)
+        after_commit(connections.close_stale)
 
 
 def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:

@@ -57,6 +57,9 @@ class Workdir:
     def output(self, key: str) -> str:
         return f"{self.attempt(key)}/output"
 
+    def log(self, key: str, rank: int) -> str:
+        return f"{self.attempt(key)}/log.{rank}"
+
     def checkpoint(self, job_key: str) -> str:
         return f"{self.root}/checkpoints/{job_key}"
 
@@ -85,14 +88,14 @@ class Workdir:
     def read_log(self, key: str, rank: int, offset: int, limit: int) -> str:
         """Prints the log's size on a line, then the chunk."""
         return (
-            f"{self.enter()}log={shlex.quote(f'attempts/{key}/log.{rank}')}\n"
+            f"{self.enter()}log={shlex.quote(self.log(key, rank))}\n"
             '[ -f "$log" ] || { echo 0; exit; }\n'
             f'wc -c <"$log" && tail -c +{offset + 1} "$log" 2>/dev/null | head -c {limit}'
         )
 
     def read_short_logs(self, shell: Shell, logs: Sequence[LogName], limit: int) -> dict[LogName, bytes]:
         """In one call. One that is longer than `limit`, missing or unreadable is left out."""
-        mark, paths = secrets.token_hex(16), shlex.join(f"attempts/{key}/log.{rank}" for key, rank in logs)
+        mark, paths = secrets.token_hex(16), shlex.join(self.log(*each) for each in logs)
         read = f'[ -f "$log" ] && head -c {limit + 1} "$log" 2>/dev/null && printf +'
         output = shell.run(f"{self.enter()}for log in {paths}; do {read} || printf -- -; printf {mark}; done")
         parts = zip(logs, output.split(mark.encode())[:-1], strict=True)
@@ -107,7 +110,8 @@ class Workdir:
             f"problem=$(remove attempts/{key} 2>&1) || printf '%s %s\\n' {key} \"$problem\"\n"
             for key in map(shlex.quote, keys)
         )
-        output = shell.run(self.enter() + REMOVE_FUNCTION + "".join(removals), REMOVAL_TIMEOUT)
+        at_once = f"! rm -rf -- {shlex.join(f'attempts/{key}' for key in keys)} 2>/dev/null || exit 0\n"
+        output = shell.run(self.enter() + at_once + REMOVE_FUNCTION + "".join(removals), REMOVAL_TIMEOUT)
         problems = dict(line.partition(" ")[::2] for line in output.decode(errors="replace").splitlines())
         return {key: ScriptFailed(problems[key]) for key in keys if key in problems}
 

@@ -4,14 +4,17 @@ Ids are handed out in order, but commit in any. So a writer first takes a shared
 last id handed out. It blocks nobody: readers only look at it, and stop short of the ids that are still to commit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from django.db import connection
+from django.db.models import QuerySet
 
 from events import nudges
 from events.models import Delivery, Event, Webhook, WebhookStatus
 from jcs_common.database import insert_rows
+from jcs_common.prepared import among, prepared
 
 _BATCH = 1000
 _FIRST_KEY = 1 << 62  # Far above the keys of `lock_until_commit`.
@@ -33,12 +36,16 @@ def write(events: Sequence[Event]) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT pg_advisory_xact_lock_shared({_FIRST_KEY} + {_LAST_ID})")
     insert_rows(events)
-    webhooks = Webhook.objects.filter(project__in={event.project_id for event in events} - {None})
-    for webhook, project, patterns, status in webhooks.values_list("pk", "project", "events", "status"):
+    for webhook, project, patterns, status in _webhooks({event.project_id for event in events if event.project_id}):
         wanted = (e for e in events if e.project_id == project and any(fnmatchcase(e.type, p) for p in patterns))
         added = Delivery.objects.bulk_create([Delivery(webhook_id=webhook, event=event) for event in wanted], _BATCH)
         if added and status == WebhookStatus.ACTIVE:
             nudges.DELIVER.nudge(webhook)
+
+
+@prepared
+def _webhooks(project_ids: Collection[int]) -> QuerySet[Webhook, tuple[Any, ...]]:
+    return Webhook.objects.filter(among(project_ids, "project")).values_list("pk", "project", "events", "status")
 
 
 def last_id() -> int:

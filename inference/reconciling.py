@@ -24,6 +24,7 @@ from inference.traffic import call_the_roll
 from jcs_common import database
 from jcs_common.definitions import lock_definitions
 from jcs_common.errors import Refusal
+from jcs_common.prepared import Statement, any_row_of, prepared
 from jcs_common.quantities import parse_duration
 from jobs.services import operate
 from jobs.spec.schema import OnClusterLoss
@@ -38,9 +39,14 @@ _STARTS_AT_ONCE = 20  # Placement waits meanwhile.
 
 def reconcile() -> None:
     """Most ticks change nothing, so the first look takes no lock."""
-    if Service.objects.exists():
+    if _any_service():
         _look_at_all()
     call_the_roll()
+
+
+@prepared
+def _any_service() -> Statement:
+    return any_row_of(Service.objects.all())
 
 
 def _look_at_all() -> None:

@@ -4,10 +4,9 @@ import json
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError, connection, models
+from django.db import InterfaceError, OperationalError, connection, models, transaction
 
 # What Django raises when PostgreSQL cannot be reached.
 DATABASE_DOWN = (OperationalError, InterfaceError)
@@ -20,6 +19,12 @@ def now() -> datetime:
         cursor.execute("SELECT statement_timestamp()")
         moment: datetime = cursor.fetchone()[0]
     return moment
+
+
+def after_commit(action: Callable[..., object], *arguments: object) -> None:
+    """If it raises, that is only logged: what was committed stands."""
+    # Not a partial, which lacks the name that Django needs for that log line.
+    transaction.on_commit(lambda: action(*arguments), robust=True)
 
 
 def lock_key(name: str) -> int:
@@ -43,20 +48,6 @@ def next_id(model: type[models.Model]) -> int:
     with connection.cursor() as cursor:
         cursor.execute("SELECT nextval(pg_get_serial_sequence(%s, 'id'))", [model._meta.db_table])
         return int(cursor.fetchone()[0])
-
-
-def any_row_of(*sources: models.QuerySet[Any]) -> Callable[[], bool]:
-    """A question to ask often. The ORM takes ten times as long to write it as PostgreSQL to answer."""
-    parts = [each.values("pk").query.sql_with_params() for each in sources]
-    sql = "SELECT " + " OR ".join(f"EXISTS({text})" for text, _ in parts)
-    params = [param for _, own in parts for param in own]
-
-    def ask() -> bool:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return bool(cursor.fetchone()[0])
-
-    return ask
 
 
 def insert_rows(rows: Sequence[models.Model]) -> None:

@@ -12,6 +12,7 @@ from jcs_common import audit
 from jcs_common.database import lock_until_commit
 from jcs_common.errors import Conflict, Invalid, NotFound, unknown
 from jcs_common.names import normalise
+from jcs_common.prepared import prepared
 from jcs_common.schema import Name, Schema
 
 
@@ -37,6 +38,17 @@ def by_name(rows: models.QuerySet[Row], name: str, attr: str | None = None) -> R
         detail = unknown(noun, name, rows.order_by("-pk").values_list("name", flat=True)[:2000])
         raise Invalid(detail, code=f"unknown_{noun}", attr=attr) if attr else NotFound(detail)
     return found
+
+
+def one_named(model: type[Row], name: str, attr: str) -> Row:
+    """As `by_name` among all of them, and quicker."""
+    found: Row | None = next(iter(_named(normalise(name), model=model)), None)
+    return found or by_name(model._default_manager.all(), name, attr)
+
+
+@prepared
+def _named(name: str, *, model: type[models.Model]) -> models.QuerySet[Any]:
+    return model._default_manager.filter(name=name)
 
 
 def by_id(rows: models.QuerySet[Row], text: str) -> Row:

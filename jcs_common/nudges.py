@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from celery import current_app, shared_task
-from django.db import close_old_connections, transaction
+from django.db import close_old_connections
 
 from jcs_common.broker import BROKER_DOWN, BROKER_TIMEOUT, broker
-from jcs_common.database import DATABASE_DOWN
+from jcs_common.database import DATABASE_DOWN, after_commit
 from jcs_common.gates import Gate
 from jcs_common.lanes import Lane
 from jcs_common.metrics import Counter, Histogram
@@ -36,7 +36,7 @@ class Step:
 
     def nudge(self, *ids: int, machine: str = "") -> None:
         """Ask a worker to run this step once the current transaction commits. Never fails."""
-        transaction.on_commit(partial(self._publish, ids, machine), robust=True)
+        after_commit(self._publish, ids, machine)
 
     def nudge_after(self, seconds: float, *ids: int, machine: str = "") -> None:
         """For what falls due before the next tick. Does nothing while such a nudge is pending."""

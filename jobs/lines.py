@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from django.db import connection
 from django.db.models import F, QuerySet
 from django.db.models.functions import Coalesce
 
 from clusters.resources import Resources
+from jcs_common.prepared import among, prepared
 from jobs.models import Job, JobInput, Queue
 from jobs.placement.snapshot import Input, Line, Waiting
 from jobs.placement.turns import LOOK_AHEAD
@@ -45,15 +47,15 @@ def queued_lines(on_unreadable: OnUnreadable | None = None) -> list[Line]:
             heads[shape].append(tuple(row))
     if not heads:
         return []
-    lines = _lines(Job.objects.filter(pk__in=[rows[0][0] for rows in heads.values()]), on_unreadable)
+    lines = _lines([rows[0][0] for rows in heads.values()], on_unreadable)
     with_data = [row[0] for _, line in lines if line.demand.moves_data for row in heads[line.shape]]
     inputs = _inputs(with_data)
     return [replace(line, jobs=_jobs(line, heads[line.shape], inputs)) for _, line in lines]
 
 
-def as_waiting(jobs: QuerySet[Job]) -> dict[int, tuple[Line, Waiting]]:
+def as_waiting(job_ids: Collection[int]) -> dict[int, tuple[Line, Waiting]]:
     """These very jobs, whatever their state, by id. One whose demand cannot be read is left out."""
-    lines = _lines(jobs)
+    lines = _lines(job_ids)
     inputs = _inputs([job.pk for job, line in lines if line.demand.moves_data])
     return {
         job.pk: (line, Waiting(job.pk, job.priority, line.demand.time_limit, inputs[job.pk])) for job, line in lines
@@ -77,10 +79,20 @@ def as_inputs(versions: Collection[Version]) -> dict[int, Input]:
     return inputs
 
 
-def _lines(jobs: QuerySet[Job], on_unreadable: OnUnreadable | None = None) -> list[tuple[Job, Line]]:
-    rows = jobs.only("shape", "demand", "queue", "priority").annotate(user=F("task__user__username")).order_by("pk")
-    found = list(rows)  # Before the queues, so that none of theirs is missing.
-    queues = {queue.pk: queue.view() for queue in Queue.objects.all()}
+@prepared
+def _with_users(job_ids: Collection[int]) -> QuerySet[Job, Any]:
+    rows = Job.objects.filter(among(job_ids)).only("shape", "demand", "queue", "priority")
+    return rows.annotate(user=F("task__user__username")).order_by("pk")
+
+
+@prepared
+def _queues() -> QuerySet[Queue]:
+    return Queue.objects.all()
+
+
+def _lines(job_ids: Collection[int], on_unreadable: OnUnreadable | None = None) -> list[tuple[Job, Line]]:
+    found = _with_users(job_ids)  # Before the queues, so that none of theirs is missing.
+    queues = {queue.pk: queue.view() for queue in _queues()}
     lines: list[tuple[Job, Line]] = []
     for job in found:
         try:

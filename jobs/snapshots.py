@@ -17,6 +17,7 @@ from clusters import occupancy
 from clusters.drivers.base import Share
 from clusters.models import Cluster, ClusterStatus, Health, Image
 from jcs_common import database
+from jcs_common.prepared import among, prepared
 from jobs.lines import as_waiting
 from jobs.models import Attempt, Installation, Job
 from jobs.placement.snapshot import ClusterView, Grant, Memory, Owner, Progress, Snapshot, Stalled
@@ -45,8 +46,18 @@ ORDER BY min(attempt.id)
 
 
 def empty_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
-    images = list(Image.objects.all())
+    images = _images()
     return Snapshot(sorted((_view_or_blank(cluster, images) for cluster in clusters), key=lambda view: view.name))
+
+
+@prepared
+def all_clusters() -> QuerySet[Cluster]:
+    return Cluster.objects.all()
+
+
+@prepared
+def _images() -> QuerySet[Image]:
+    return Image.objects.all()
 
 
 def _view_or_blank(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
@@ -76,13 +87,15 @@ def _view(cluster: Cluster, images: Iterable[Image]) -> ClusterView:
     )
 
 
-def stalled_attempts() -> QuerySet[Attempt]:
-    """Those that have been in a cluster's own queue for too long, and those already on their way out of one."""
+@prepared
+def stalled_jobs() -> QuerySet[Attempt, tuple[int, str]]:
+    """Some that have been in a cluster's own queue for too long, or are on their way out of one. With phases."""
     patience = ExpressionWrapper(F("cluster__move_after") * timedelta(seconds=1), DurationField())
     # Where a cancel cannot be confirmed, nothing can move.
     is_heard = Q(cluster__health=Health.HEALTHY) & ~Q(cluster__status=ClusterStatus.OFFLINE)
     too_long = Q(phase=Phase.PENDING, submitted_at__lte=Now() - patience)
-    return Attempt.objects.filter(is_heard, too_long | Q(phase=Phase.STOPPING, reason=Reason.MOVING), is_current=True)
+    rows = Attempt.objects.filter(is_heard, too_long | Q(phase=Phase.STOPPING, reason=Reason.MOVING), is_current=True)
+    return rows.order_by("pk").values_list("job", "phase")[:_STALLED_AT_ONCE]
 
 
 def stored_memory() -> Memory:
@@ -95,11 +108,10 @@ def stored_memory() -> Memory:
 def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
     now, clusters = database.now(), list(clusters)
     limited = [cluster for cluster in clusters if cluster.cache_size is not None]
-    stalled = dict(stalled_attempts().order_by("pk").values_list("job", "phase")[:_STALLED_AT_ONCE])
+    stalled = dict(stalled_jobs())
     grants, of_job = _grants(now, stalled.keys())
     memory = stored_memory()
-    wanted = Q(pk__in=memory.holders, state=JobState.QUEUED, due_at__lte=now) | Q(pk__in=stalled)
-    jobs = as_waiting(Job.objects.filter(wanted)) if stalled or memory.holders else {}
+    jobs = as_waiting(_to_reconsider(memory.holders, stalled, now)) if stalled or memory.holders else {}
     return Snapshot(
         empty_snapshot(clusters).clusters,
         grants,
@@ -113,6 +125,12 @@ def current_snapshot(clusters: Iterable[Cluster]) -> Snapshot:
         ],
         {cluster.name: dict(cache.pinned(cluster).values_list("tree", "size")) for cluster in limited},
     )
+
+
+@prepared
+def _to_reconsider(holders: Collection[int], stalled: Collection[int], now: datetime) -> QuerySet[Job, int]:
+    wanted = Q(among(holders), state=JobState.QUEUED, due_at__lte=now) | Q(among(stalled))
+    return Job.objects.filter(wanted).values_list("pk", flat=True)
 
 
 def _grants(now: datetime, stalled: Collection[int]) -> tuple[list[Grant], dict[int, Grant]]:

@@ -11,10 +11,12 @@ from typing import Any
 from celery.signals import worker_ready
 from django.conf import settings
 from django.db import close_old_connections
+from django.db.models import QuerySet
 
 from clusters import health
 from clusters.models import Cluster, Health
 from jcs_common.lanes import Lane
+from jcs_common.prepared import prepared
 from jobs import nudges
 from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync, tidy
 from storage import cache, garbage
@@ -27,12 +29,17 @@ _WAKE_REST_SECONDS = 0.1  # So that ends which come close together share one pol
 
 def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False) -> Callable[[int], None]:
     def run(cluster_id: int) -> None:
-        cluster = health.contactable().filter(pk=cluster_id).first()
-        # Transfers wait for a probe to succeed, so that a dead cluster does not hold their threads.
-        if cluster and cluster.reachable_from_here and not (is_transfer and cluster.health == Health.UNREACHABLE):
-            step(cluster)
+        for cluster in _if_contactable(cluster_id):
+            # Transfers wait for a probe to succeed, so that a dead cluster does not hold their threads.
+            if cluster.reachable_from_here and not (is_transfer and cluster.health == Health.UNREACHABLE):
+                step(cluster)
 
     return run
+
+
+@prepared
+def _if_contactable(cluster_id: int) -> QuerySet[Cluster]:
+    return health.contactable().filter(pk=cluster_id)
 
 
 nudges.JOB_LOOP.runs(loop.job_loop)

@@ -11,8 +11,9 @@ from django.db.models.functions import Now
 from accounts.models import Project
 from jcs_common import audit
 from jcs_common.database import lock_until_commit
-from jcs_common.definitions import by_name
+from jcs_common.definitions import by_name, one_named
 from jcs_common.errors import Conflict, Invalid, NotFound, shown
+from jcs_common.prepared import prepared
 from storage import nudges, pins
 from storage.models import DEFAULT_STORE, Package, Store, Tree, Version
 
@@ -21,11 +22,16 @@ _NAMED = 3
 
 def store_for(project: Project, name: str | None = None, attr: str = "store") -> Store:
     """One to write to."""
-    chosen = None if name else Store.objects.filter(defaults__project=project).first()
-    store = chosen or by_name(Store.objects.all(), name or DEFAULT_STORE, attr)
+    chosen = None if name else next(iter(_own_store(project.pk)), None)
+    store = chosen or one_named(Store, name or DEFAULT_STORE, attr)
     if store.read_only:
         raise Invalid(f"The store {store.name!r} is read-only.", code="read_only", attr=attr)
     return store
+
+
+@prepared
+def _own_store(project_id: int) -> QuerySet[Store]:
+    return Store.objects.filter(defaults__project=project_id)
 
 
 def live_versions() -> QuerySet[Version]:

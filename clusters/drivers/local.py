@@ -1,5 +1,9 @@
-from collections.abc import Sequence
+import random
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from clusters.drivers.base import Abilities, ClusterConfig, Ref
 from clusters.drivers.containers import Containers
@@ -8,6 +12,9 @@ from clusters.drivers.wrapper import Embedding
 from clusters.reach import EVERYWHERE, LOOPBACK
 from clusters.shells.base import Shell
 from clusters.shells.local import LocalShell
+from clusters.workdir import LogName
+
+_MASTER_PORTS = range(20000, 30000)
 
 
 class LocalDriver(DetachedDriver):
@@ -26,7 +33,15 @@ class LocalDriver(DetachedDriver):
         return LocalShell()
 
     def embed(self, host: str) -> Embedding:
-        return replace(self.embedding, wake_fifo=self.config.wake_fifo)
+        return replace(self.embedding, wake_fifo=self.config.wake_fifo, master=_free_address())
+
+    def read_short_logs(self, refs: Sequence[Ref], limit: int) -> Mapping[LogName, bytes]:
+        logs = {}
+        for ref in refs:
+            with suppress(OSError):
+                if (path := Path(self.workdir.log(ref.key, 0))).is_file() and path.stat().st_size <= limit:
+                    logs[ref.key, 0] = path.read_bytes()
+        return logs
 
     @property
     def listen_on(self) -> str:
@@ -34,3 +49,12 @@ class LocalDriver(DetachedDriver):
 
     def host_of(self, ref: Ref) -> str:
         return self.config.machine if self.config.direct_instances else LOOPBACK
+
+
+def _free_address() -> str:
+    """For MASTER_ADDR and MASTER_PORT. Empty leaves the search to the wrapper, where it costs two programs."""
+    port = random.choice(_MASTER_PORTS)
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind((LOOPBACK, port))
+        return f"'{LOOPBACK} {port}'"
+    return ""

@@ -21,7 +21,7 @@ class Embedding:
     secrets_file: str = ""  # Default: `secrets` in the attempt's folder, which the last rank to end removes.
     # Without a shared workdir the log goes only to standard output, and ranks cannot meet through files.
     is_shared: bool = True
-    master: str = ""  # Shell: ADDRESS PORT of rank 0, for ranks that cannot meet through files.
+    master: str = ""  # Shell: ADDRESS PORT of rank 0. Default: it picks a port, and tells the others through a file.
     echo_log: bool = False  # The log goes to standard output too.
     announce: bool = False  # Print `KEY RANK running HANDLE` once the claim is taken.
     meet_within: int = 600  # Seconds that a rank waits for the others.

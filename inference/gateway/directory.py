@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
+from typing import Any
 
 from django.contrib.auth.models import User
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from accounts.access import default_project_among
@@ -20,6 +22,7 @@ from inference.models import Gateway, Instance, Service
 from inference.observing import checkup_of, with_attempts
 from inference.states import InstanceState, ServiceState
 from jcs_common import database
+from jcs_common.prepared import prepared
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Registry:
         as_of = database.now()
         if not self._is_registered:  # Before it has a route, or a drain would not wait for it.
             self.report(as_of, {}, {})
-        services = list(Service.objects.filter(deleted_at=None).select_related("project", "revision"))
+        services = _services()
         routes = self._routes() if services else {}
         return Directory(as_of, [_listing(each, routes.get(each.pk, [])) for each in services], *_tokens_and_users())
 
@@ -133,22 +136,41 @@ def _listing(service: Service, routes: list[Route]) -> Listing:
 
 
 def _tokens_and_users() -> tuple[dict[str, Credential], dict[str, Access]]:
-    everything, of_user = frozenset(Project.objects.values_list("name", flat=True)), defaultdict(set)
-    for user, project in Membership.objects.values_list("user", "project__name"):
+    everything, of_user = frozenset(_project_names()), defaultdict(set)
+    for user, project in _memberships():
         of_user[user].add(project)
 
     def access(user: int, is_operator: bool, own: str | None = None) -> Access:
         projects = everything if is_operator else frozenset(of_user[user])
         return Access(projects, own or default_project_among(projects), is_operator)
 
-    rows = usable_tokens().values_list(
-        "digest", "user", "user__is_superuser", "project__name", "expires_at", "is_portal"
-    )
     tokens = {
         digest: Credential(access(user, is_operator, own), own, expiry.timestamp() if expiry else inf, is_portal)
-        for digest, user, is_operator, own, expiry, is_portal in rows
+        for digest, user, is_operator, own, expiry, is_portal in _tokens()
     }
     if not any(token.is_portal for token in tokens.values()):
         return tokens, {}
     users = User.objects.filter(is_active=True).values_list("username", "pk", "is_superuser")
     return tokens, {name: access(user, is_operator) for name, user, is_operator in users}
+
+
+@prepared
+def _services() -> QuerySet[Service]:
+    return Service.objects.filter(deleted_at=None).select_related("project", "revision")
+
+
+@prepared
+def _project_names() -> QuerySet[Project, str]:
+    return Project.objects.values_list("name", flat=True)
+
+
+@prepared
+def _memberships() -> QuerySet[Membership, tuple[int, str]]:
+    return Membership.objects.values_list("user", "project__name")
+
+
+@prepared
+def _tokens() -> QuerySet[Any, tuple[Any, ...]]:
+    return usable_tokens().values_list(
+        "digest", "user", "user__is_superuser", "project__name", "expires_at", "is_portal"
+    )

@@ -6,6 +6,7 @@ from django.db.models import Count, Max, Prefetch, QuerySet
 from rest_framework import serializers
 
 from clusters.resources import in_cpus
+from jcs_common.prepared import prepared
 from jcs_common.web.definitions import DefinitionSerializer
 from jcs_common.web.fields import OptionalText
 from jobs.models import Attempt, Job, JobInput, Queue, QueueStatus, Sweep, Task
@@ -181,13 +182,13 @@ class TaskSerializer(TaskSummarySerializer):
     jobs = JobSummarySerializer(many=True, source="listed_jobs")
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        jobs = instance.jobs.select_related("output__package").defer("recipe", "demand").order_by("pk")
         # A sweep's progress can be followed without reading its members.
-        instance.listed_jobs = list(jobs if self.context.get("members", True) else jobs.filter(sweep=None))
+        has_members = self.context.get("members", True)
+        instance.listed_jobs = _jobs_of(instance.pk, with_members=has_members)
         rows = [(job.sweep_id, job.state, 1, job.ended_at) for job in instance.listed_jobs]
-        if not self.context.get("members", True):
+        if not has_members:
             rows += (
-                jobs.exclude(sweep=None).order_by().values_list("sweep", "state").annotate(Count("pk"), Max("ended_at"))
+                instance.jobs.exclude(sweep=None).values_list("sweep", "state").annotate(Count("pk"), Max("ended_at"))
             )
         counts: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
         for sweep_id, state, count, _ in rows:
@@ -203,6 +204,12 @@ class TaskSerializer(TaskSummarySerializer):
         instance.state = task_state(instance.counts)
         instance.finished_at = max(row[-1] for row in rows) if instance.state in FINAL_TASK_STATES else None
         return super().to_representation(instance)
+
+
+@prepared
+def _jobs_of(task_id: int, *, with_members: bool) -> QuerySet[Job]:
+    jobs = Job.objects.filter(task=task_id).select_related("output__package").defer("recipe", "demand").order_by("pk")
+    return jobs if with_members else jobs.filter(sweep=None)
 
 
 class AttemptQuerySerializer(serializers.Serializer[Any]):

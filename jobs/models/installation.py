@@ -2,6 +2,8 @@ import secrets
 
 from django.db import models
 
+from jcs_common.prepared import prepared
+
 
 def new_key() -> str:
     return f"jcs{secrets.token_hex(3)}"
@@ -20,4 +22,9 @@ class Installation(models.Model):
 
     @classmethod
     def get(cls) -> "Installation":
-        return cls.objects.get_or_create(pk=1)[0]
+        return next(iter(_stored()), None) or cls.objects.get_or_create(pk=1)[0]
+
+
+@prepared
+def _stored() -> models.QuerySet[Installation]:
+    return Installation.objects.filter(pk=1)

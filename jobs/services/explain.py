@@ -26,7 +26,7 @@ def explain(job: Job) -> dict[str, Any]:
     """What placement would say of the job now. Once it has been placed, its cluster is the chosen one."""
     reason, message = job.reason, job.message
     verdicts, reservation = [], ""
-    if readable := lines.as_waiting(Job.objects.filter(pk=job.pk)).get(job.pk):
+    if readable := lines.as_waiting([job.pk]).get(job.pk):
         line, waiting = readable
         snapshot = snapshots.current_snapshot(Cluster.objects.all())
         if job.state in UNPLACED:

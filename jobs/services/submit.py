@@ -11,11 +11,11 @@ from django.db import IntegrityError, transaction
 
 from accounts.access import Caller
 from accounts.models import Project
-from clusters.models import Cluster
 from jcs_common import database
-from jcs_common.definitions import by_name
+from jcs_common.definitions import one_named
 from jcs_common.errors import Conflict, Invalid
 from jcs_common.names import with_suffix
+from jcs_common.prepared import Statement, any_row_of, prepared
 from jobs import lines, snapshots
 from jobs.metrics import PHASE_SECONDS
 from jobs.models import DEFAULT_QUEUE, Job, Queue, QueueStatus, Task
@@ -61,7 +61,7 @@ def submit_listener(caller: Caller, data: Any, owner: str, avoid: Collection[str
 def check(caller: Caller, data: Any, project_name: str | None = None) -> CheckedTask:
     spec = TaskSpec.parse(data, settings.JCS_LIMITS)
     project = caller.project_to_change(spec.project, project_name, "task")
-    clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
+    clusters = {cluster.name: cluster for cluster in snapshots.all_clusters()}
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec))
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
     catalogue, able = Catalogue(project, clusters), set()
@@ -84,7 +84,7 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
 
 
 def _open_queue(spec: TaskSpec, project: Project) -> Queue:
-    queue = by_name(Queue.objects.all(), spec.queue or DEFAULT_QUEUE, "queue")
+    queue = one_named(Queue, spec.queue or DEFAULT_QUEUE, "queue")
     if queue.status == QueueStatus.CLOSED:
         raise Invalid(f"The queue {queue.name!r} is closed to new tasks.", code="queue_closed", attr="queue")
     if queue.projects is not None and project.name not in queue.projects:
@@ -121,7 +121,7 @@ def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Ta
     suffix = f"-{task.pk}"
     task.name = spec.name or f"task{suffix}"
     while True:
-        if checked.project.tasks.filter(name=task.name).exists():
+        if _is_taken(checked.project.pk, task.name):
             task.name = with_suffix(spec.name or "task", suffix, settings.JCS_LIMITS.name_length)
             suffix += "-2"
             continue
@@ -132,3 +132,8 @@ def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Ta
                 raise
         else:
             return task
+
+
+@prepared
+def _is_taken(project_id: int, name: str) -> Statement:
+    return any_row_of(Task.objects.filter(project=project_id, name=name))

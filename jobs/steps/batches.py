@@ -5,10 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 from uuid import UUID
 
+from django.db.models import QuerySet
+
 from clusters import health
 from clusters.errors import ClusterError
 from jcs_common.database import DATABASE_DOWN
 from jcs_common.errors import Refusal
+from jcs_common.prepared import among
 from jobs.models import Attempt
 from jobs.states import Phase, Reason
 from jobs.transitions import progress
@@ -20,6 +23,11 @@ logger = logging.getLogger(__name__)
 BATCH = 100
 _MOST_LOGGED = 5
 Item = TypeVar("Item")
+
+
+def leased(ids: Collection[int], token: UUID) -> QuerySet[Attempt]:
+    """As `Lease.held`, for prepared queries."""
+    return Attempt.objects.filter(among(ids), lease_token=token).select_related("job")
 
 
 def together_or_singly(

@@ -1,6 +1,14 @@
+from collections.abc import Collection
+from datetime import timedelta
+from functools import partial
+from uuid import UUID
+
+from django.db.models import QuerySet
+
 from clusters.models import Cluster
 from clusters.workdir import REMOVAL_TIMEOUT
-from jcs_common.leases import lease_due
+from jcs_common.leases import claiming, holding
+from jcs_common.prepared import Statement, prepared
 from jobs import nudges
 from jobs.models import Attempt
 from jobs.states import Outcome, Phase
@@ -12,8 +20,8 @@ _ENOUGH_TO_CLEAN = (*Attempt.REF_FIELDS, "phase", "left_checkpoint", "outcome", 
 
 def clean(cluster: Cluster) -> None:
     """Remove what returned attempts left. A failure here never touches their jobs."""
-    with lease_due(cluster.attempts.filter(phase=Phase.CLEANING), batches.BATCH) as lease:
-        attempts = list(lease.held().select_related("job").only(*_ENOUGH_TO_CLEAN))
+    with holding(Attempt, partial(_claim, cluster.pk)) as lease:
+        attempts = _leased(lease.ids, lease.token)
         if not attempts:
             return
         # Only success ends a job for good; after anything else, a retry may want the checkpoint.
@@ -32,6 +40,16 @@ def clean(cluster: Cluster) -> None:
         batches.record([each for each in attempts if each.key not in failures], [Phase.CLEANING], lease.token, close)
     if len(lease.ids) == batches.BATCH:
         nudges.nudge(nudges.CLEAN, cluster)
+
+
+@prepared
+def _claim(cluster_id: int, token: UUID, lasting: timedelta) -> Statement:
+    return claiming(Attempt.objects.filter(cluster=cluster_id, phase=Phase.CLEANING), batches.BATCH, token, lasting)
+
+
+@prepared
+def _leased(ids: Collection[int], token: UUID) -> QuerySet[Attempt]:
+    return batches.leased(ids, token).only(*_ENOUGH_TO_CLEAN)
 
 
 def close(ledger: Ledger, attempt: Attempt) -> None:

@@ -1,9 +1,10 @@
 """The data-return chain: bring logs and output into the store, publish, and only then allow clean-up."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -14,10 +15,11 @@ from clusters import health
 from clusters.drivers.base import Driver
 from clusters.models import Cluster
 from jcs_common.archives import BrokenArchive
-from jcs_common.database import storable
+from jcs_common.database import insert_rows, storable
 from jcs_common.errors import Invalid, Refusal, TooLarge
-from jcs_common.leases import Lease, lease_due, update_unlocked
+from jcs_common.leases import Lease, claiming, holding, update_unlocked
 from jcs_common.names import with_suffix
+from jcs_common.prepared import Statement, prepared
 from jobs import nudges
 from jobs.models import Attempt, AttemptLog
 from jobs.states import Phase, Reason
@@ -46,14 +48,11 @@ class _Collected:
 
 
 def collect(cluster: Cluster) -> None:
-    due = cluster.attempts.filter(phase=Phase.RETURNING)
-    with lease_due(
-        due if _has_room_for_large(due) else due.filter(bytes_total__lte=LARGE_OUTPUT), RETURN_BATCH
-    ) as lease:
+    largest = None if _has_room_for_large(cluster) else LARGE_OUTPUT
+    with holding(Attempt, partial(_claim, cluster.pk, largest=largest)) as lease:
         if not lease.ids:
             return
-        rows = lease.held().select_related("job__task", "job__store").order_by("pk")
-        attempts = list(rows.defer("job__task__document", "job__demand", "job__params"))
+        attempts = _leased(lease.ids, lease.token)
         try:
             driver = cluster.connect()
             paths = {each.key: driver.workdir.output(each.key) for each in attempts}
@@ -65,7 +64,7 @@ def collect(cluster: Cluster) -> None:
             return
         # A large output travels alone, and last. The others go back for another thread to take.
         large = [each for each in attempts if each.wants_output and folders[each.key].size > LARGE_OUTPUT]
-        taken = large[:1] if large and _has_room_for_large(due.exclude(lease_token=lease.token)) else []
+        taken = large[:1] if large and _has_room_for_large(cluster, lease.token) else []
         for each in large:
             left: dict[str, Any] = {} if each in taken else {"lease_token": None, "due_at": Now()}
             update_unlocked(lease.held().filter(pk=each.pk), bytes_total=folders[each.key].size, **left)
@@ -75,10 +74,27 @@ def collect(cluster: Cluster) -> None:
             _return(cluster, driver, group, folders, lease)
 
 
-def _has_room_for_large(attempts: QuerySet[Attempt]) -> bool:
+@prepared
+def _claim(cluster_id: int, token: uuid.UUID, lasting: timedelta, *, largest: int | None) -> Statement:
+    due = Attempt.objects.filter(cluster=cluster_id, phase=Phase.RETURNING)
+    return claiming(due if largest is None else due.filter(bytes_total__lte=largest), RETURN_BATCH, token, lasting)
+
+
+@prepared
+def _leased(ids: Collection[int], token: uuid.UUID) -> QuerySet[Attempt]:
+    rows = batches.leased(ids, token).select_related("job__task", "job__store").order_by("pk")
+    return rows.defer("job__task__document", "job__demand", "job__params")
+
+
+def _has_room_for_large(cluster: Cluster, own_token: uuid.UUID | None = None) -> bool:
     """One thread is kept for small outputs."""
-    travelling = attempts.filter(bytes_total__gt=LARGE_OUTPUT, lease_token__isnull=False, due_at__gt=Now())
-    return travelling.count() < nudges.RETURN.cap - 1
+    return sum(token != own_token for token in _leases_of_large(cluster.pk, LARGE_OUTPUT)) < nudges.RETURN.cap - 1
+
+
+@prepared
+def _leases_of_large(cluster_id: int, size: int) -> QuerySet[Attempt, uuid.UUID | None]:
+    large = Attempt.objects.filter(cluster=cluster_id, phase=Phase.RETURNING, bytes_total__gt=size)
+    return large.filter(lease_token__isnull=False, due_at__gt=Now()).values_list("lease_token", flat=True)
 
 
 def _return(
@@ -138,8 +154,8 @@ def _fetch_output(
 def _publish(ledger: Ledger, attempt: Attempt, collected: _Collected) -> None:
     folder, output = collected.folder, collected.output
     for log in collected.logs:
-        log.pk = None  # A batch that was rolled back may have given it one.
-        log.save(force_insert=True)
+        log.created_at = ledger.now
+    insert_rows(collected.logs)
     if isinstance(output, Tree) and collected.kept_on and attempt.cluster:
         copies.record(attempt.cluster, output, attempt.key)
     elif attempt.cluster and attempt.exit_code == 0 and not (attempt.is_current or folder.is_empty):

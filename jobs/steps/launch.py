@@ -1,14 +1,17 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from clusters import health
 from clusters.drivers.base import Driver, Launch, Observation, Status
 from clusters.errors import Busy, OutcomeUnknown, Rejected, Unavailable
 from clusters.models import Cluster, ClusterStatus
-from jcs_common.leases import lease_due
+from jcs_common.leases import claiming, holding
+from jcs_common.prepared import Statement, prepared
 from jobs import nudges
 from jobs.models import Attempt, QueueStatus
 from jobs.states import Phase, Reason
@@ -23,20 +26,34 @@ Answers = dict[str, Observation | Exception]
 
 def launch(cluster: Cluster) -> None:
     """Submit the attempts whose inputs are there, and finish the submits that a worker left open."""
-    ready = Q(phase=Phase.SUBMITTING)
-    if cluster.status == ClusterStatus.ONLINE:
-        missing = Copy.objects.filter(attempts=OuterRef("pk")).exclude(state=CopyState.READY)
-        ready |= Q(~Exists(missing), ~Q(job__queue__status=QueueStatus.PAUSED), phase=Phase.STAGING)
-    with lease_due(cluster.attempts.filter(ready), batches.BATCH) as lease:
+    with holding(Attempt, partial(_claim, cluster.pk, is_online=cluster.status == ClusterStatus.ONLINE)) as lease:
         if not lease.ids:
             return
-        leased = lease.held().select_related("job").order_by("-job__priority", "pk")
-        new = list(leased.filter(phase=Phase.STAGING).only("key", "phase", "job__task"))
+        new = _new(lease.ids, lease.token)
         batches.record(new, [Phase.STAGING], lease.token, _commit_to_submit)
-        if attempts := list(leased.filter(phase=Phase.SUBMITTING)):
+        if attempts := _committed(lease.ids, lease.token):
             _submit(cluster, attempts, {attempt.key for attempt in new}, lease.token)
     if len(lease.ids) == batches.BATCH:
         nudges.nudge(nudges.LAUNCH, cluster)
+
+
+@prepared
+def _claim(cluster_id: int, token: UUID, lasting: timedelta, *, is_online: bool) -> Statement:
+    ready = Q(phase=Phase.SUBMITTING)
+    if is_online:
+        missing = Copy.objects.filter(attempts=OuterRef("pk")).exclude(state=CopyState.READY)
+        ready |= Q(~Exists(missing), ~Q(job__queue__status=QueueStatus.PAUSED), phase=Phase.STAGING)
+    return claiming(Attempt.objects.filter(ready, cluster=cluster_id), batches.BATCH, token, lasting)
+
+
+@prepared
+def _new(ids: Collection[int], token: UUID) -> QuerySet[Attempt]:
+    return batches.leased(ids, token).filter(phase=Phase.STAGING).only("key", "phase", "job__task")
+
+
+@prepared
+def _committed(ids: Collection[int], token: UUID) -> QuerySet[Attempt]:
+    return batches.leased(ids, token).filter(phase=Phase.SUBMITTING).order_by("-job__priority", "pk")
 
 
 def _commit_to_submit(ledger: Ledger, attempt: Attempt) -> None:

@@ -1,8 +1,5 @@
 """The job loop: the safety net that nudges whatever is due. Running it twice does no harm."""
 
-from collections.abc import Callable
-from functools import cache
-
 from django.db.models import Q
 from django.db.models.functions import Now
 
@@ -10,7 +7,7 @@ from clusters import health
 from clusters.models import ClusterStatus, Health
 from events import delivering
 from events.models import Delivery
-from jcs_common.database import any_row_of
+from jcs_common.prepared import Statement, any_row_of, prepared, updating
 from jobs import nudges, snapshots
 from jobs.models import Attempt, Installation, Job, QueueStatus, Sweep, Task
 from jobs.states import JobState, Phase, Reason, TaskState
@@ -25,13 +22,18 @@ _UNATTENDED = Q(is_requested=True) | Q(state=CopyState.EVICTING)
 
 
 def job_loop() -> None:
-    if _is_there_work()():
+    if _is_there_work():
         _nudge_what_is_due()
-    Installation.objects.update(job_loop_at=Now())
+    _note_the_time()
 
 
-@cache
-def _is_there_work() -> Callable[[], bool]:
+@prepared
+def _note_the_time() -> Statement:
+    return updating(Installation.objects.all(), job_loop_at=Now())
+
+
+@prepared
+def _is_there_work() -> Statement:
     """Spares an idle system a dozen queries a second. It must cover all that the loop looks for."""
     is_due = Q(due_at__lte=Now())
     return any_row_of(
@@ -45,7 +47,7 @@ def _is_there_work() -> Callable[[], bool]:
 
 
 def _nudge_what_is_due() -> None:
-    if Job.objects.filter(state=JobState.QUEUED, due_at__lte=Now()).exists() or snapshots.stalled_attempts().exists():
+    if Job.objects.filter(state=JobState.QUEUED, due_at__lte=Now()).exists() or snapshots.stalled_jobs():
         nudges.PLACE.nudge()
     if Sweep.objects.filter(due_at__lte=Now()).exists():
         nudges.GATHER.nudge()

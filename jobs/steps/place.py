@@ -1,13 +1,16 @@
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import JSONField, QuerySet
+from django.db.models.functions import Cast
 
 from clusters.health import explain
-from clusters.models import Cluster
 from jcs_common.definitions import lock_definitions
+from jcs_common.prepared import Statement, prepared, updating
 from jobs import nudges, snapshots
 from jobs.lines import queued_lines
 from jobs.models import Installation, Job, LineWait
@@ -38,10 +41,10 @@ def place() -> bool:
     lock_definitions()
     lines = queued_lines(_postpone)
     # Shares that were left stored would go on counting as use while others wait.
-    if not (lines or snapshots.stalled_attempts().exists() or snapshots.stored_memory().shares):
-        LineWait.objects.all().delete()
+    if not (lines or snapshots.stalled_jobs() or snapshots.stored_memory().shares):
+        _store_waits({})
         return False
-    clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
+    clusters = {cluster.name: cluster for cluster in snapshots.all_clusters()}
     snapshot = snapshots.current_snapshot(clusters.values())
     # The more that runs, the more a snapshot costs, and the more jobs must share that cost.
     limit = min(max(BATCH, snapshot.held // 10), _MOST_IN_A_PASS)
@@ -54,18 +57,28 @@ def place() -> bool:
     if decided.moves:
         placing.start_moves(decided.moves)
     _store_waits(decided.waits)
-    Installation.objects.update(placement_memory=asdict(decided.memory))
+    _store_memory(json.dumps(asdict(decided.memory)))
     if len(decided.placed) == limit:
         nudges.PLACE.nudge()
     return 0 < len(decided.placed) < limit
 
 
+@prepared
+def _store_memory(text: str) -> Statement:
+    return updating(Installation.objects.all(), placement_memory=Cast(text, JSONField()))
+
+
 def _store_waits(waits: Mapping[str, Wait]) -> None:
-    stored = {row.shape: Wait(Reason(row.reason), row.message) for row in LineWait.objects.all()}
+    stored = {row.shape: Wait(Reason(row.reason), row.message) for row in _stored_waits()}
     if outdated := [shape for shape, wait in stored.items() if waits.get(shape) != wait]:
         LineWait.objects.filter(shape__in=outdated).delete()
     fresh = (LineWait(shape, wait.reason, wait.message) for shape, wait in waits.items() if stored.get(shape) != wait)
     LineWait.objects.bulk_create(fresh)
+
+
+@prepared
+def _stored_waits() -> QuerySet[LineWait]:
+    return LineWait.objects.all()
 
 
 def _postpone(job_id: int, error: Exception) -> None:

@@ -1,14 +1,15 @@
 from collections.abc import Collection
 from datetime import timedelta
 
-from django.db.models import Case, DurationField, ExpressionWrapper, F, Q, Value, When
+from django.db.models import Case, DurationField, Exists, ExpressionWrapper, F, Q, QuerySet, Value, When
 from django.db.models.functions import Least, Now
 
 from clusters import health
 from clusters.drivers.base import Driver, Observation, Status
 from clusters.errors import ScriptFailed
 from clusters.models import Cluster
-from jcs_common.leases import update_unlocked
+from jcs_common.leases import updating_unlocked
+from jcs_common.prepared import Statement, among, any_row_of, prepared
 from jobs import nudges
 from jobs.models import Attempt
 from jobs.states import POLLED, Phase
@@ -24,31 +25,46 @@ _ENOUGH_TO_POLL = (*Attempt.REF_FIELDS, "phase", "silent_since", "job__message",
 def poll(cluster: Cluster) -> None:
     """One call for all that is due. It needs no lease: what it learns stays true, whoever records it."""
     driver = cluster.driver_class or Driver
-    longest, is_near = timedelta(seconds=driver.longest_poll), driver.tells_ends
-    # The younger the attempt, the sooner the next look. One that is stopping gets one every tick.
-    interval = Case(
-        When(phase=Phase.STOPPING, then=Value(timedelta(milliseconds=500))),
-        default=Least(ExpressionWrapper((Now() - F("submitted_at")) / 4, DurationField()), Value(longest)),
-    )
-    polled = cluster.attempts.filter(phase__in=POLLED).order_by("due_at")
-    due = polled.filter(due_at__lte=Now())
-    asked = due
-    # A remote call costs about the same for all as for one, and they then fall due together.
-    if not is_near and due.exists():
-        is_old = Q(submitted_at__lte=Now() - 4 * longest)
-        asked = polled if due.filter(is_old).exists() else polled.exclude(is_old)
-    ids = update_unlocked(asked, POLL_BATCH, due_at=Now() + interval)
+    ids = _take_due(cluster.pk, longest=driver.longest_poll, is_near=driver.tells_ends, limit=POLL_BATCH)
     if ids:
         _ask(cluster, ids)
     if len(ids) == POLL_BATCH:
         nudges.nudge(nudges.POLL, cluster)
-    elif not is_near and polled.filter(submitted_at__gt=Now() - _YOUNG).exists():
+    elif not driver.tells_ends and _any_young(cluster.pk):
         nudges.POLL.nudge_after(_QUICK_POLL_SECONDS, cluster.pk, machine=cluster.machine)
 
 
+def _polled() -> QuerySet[Attempt]:
+    return Attempt.objects.filter(phase__in=POLLED)
+
+
+@prepared
+def _take_due(cluster_id: int, *, longest: float, is_near: bool, limit: int) -> Statement:
+    pause = timedelta(seconds=longest)
+    # The younger the attempt, the sooner the next look. One that is stopping gets one every tick.
+    interval = Case(
+        When(phase=Phase.STOPPING, then=Value(timedelta(milliseconds=500))),
+        default=Least(ExpressionWrapper((Now() - F("submitted_at")) / 4, DurationField()), Value(pause)),
+    )
+    polled = _polled().filter(cluster=cluster_id)
+    due, is_old = polled.filter(due_at__lte=Now()), Q(submitted_at__lte=Now() - 4 * pause)
+    # A remote call costs about the same for all as for one, and they then fall due together.
+    asked = due if is_near else polled.filter(Exists(due), Exists(due.filter(is_old)) | ~is_old)
+    return updating_unlocked(asked.order_by("due_at"), limit, due_at=Now() + interval)
+
+
+@prepared
+def _any_young(cluster_id: int) -> Statement:
+    return any_row_of(_polled().filter(cluster=cluster_id, submitted_at__gt=Now() - _YOUNG))
+
+
+@prepared
+def _to_ask(ids: Collection[int]) -> QuerySet[Attempt]:
+    return _polled().filter(among(ids)).select_related("job").only(*_ENOUGH_TO_POLL)
+
+
 def _ask(cluster: Cluster, ids: Collection[int]) -> None:
-    rows = Attempt.objects.filter(pk__in=ids, phase__in=POLLED).select_related("job")
-    attempts = list(rows.only(*_ENOUGH_TO_POLL))
+    attempts = _to_ask(ids)
     unfenced = set()
     try:
         driver = cluster.connect()
@@ -71,6 +87,16 @@ def _ask(cluster: Cluster, ids: Collection[int]) -> None:
 
 def wake(keys: Collection[str]) -> None:
     """These attempts say that they have ended. Only a poll is believed, so ask for one."""
-    ids = update_unlocked(Attempt.objects.filter(key__in=keys, phase__in=POLLED), due_at=Now())
-    for cluster in Cluster.objects.filter(attempts__in=ids).only("machine").distinct():
-        nudges.nudge(nudges.POLL, cluster)
+    if ids := _make_due(keys):
+        for cluster in _clusters_of(ids):
+            nudges.nudge(nudges.POLL, cluster)
+
+
+@prepared
+def _make_due(keys: Collection[str]) -> Statement:
+    return updating_unlocked(_polled().filter(among(keys, "key")), due_at=Now())
+
+
+@prepared
+def _clusters_of(attempt_ids: Collection[int]) -> QuerySet[Cluster]:
+    return Cluster.objects.filter(among(attempt_ids, "attempts")).only("machine").distinct()

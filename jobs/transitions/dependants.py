@@ -1,10 +1,11 @@
 """Which jobs a job's end affects."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
+from jcs_common.prepared import among, prepared
 from jobs.models import Dependency, Job, Sweep
 from jobs.states import JobState
 
@@ -31,15 +32,18 @@ def has_unmet_needs() -> Exists:
     return Exists(Dependency.objects.filter(job=OuterRef("pk")).exclude(is_met))
 
 
-def freed_by(jobs: Collection[int], sweeps: Collection[int] = ()) -> QuerySet[Job]:
-    dependants = Dependency.objects.filter(Q(needs__in=jobs) | Q(needs_sweep__in=sweeps)).values("job")
-    return Job.objects.filter(~has_unmet_needs(), pk__in=dependants, state=JobState.WAITING).defer("recipe", "demand")
+@prepared
+def freed_by(jobs: Collection[int], sweeps: Collection[int], in_tasks: Collection[int]) -> QuerySet[Job]:
+    dependants = Dependency.objects.filter(Q(among(jobs, "needs")) | Q(among(sweeps, "needs_sweep"))).values("job")
+    freed = Job.objects.filter(~has_unmet_needs(), among(in_tasks, "task"), pk__in=dependants, state=JobState.WAITING)
+    return freed.defer("recipe", "demand").order_by("pk")
 
 
-def finished_sweeps(ids: Iterable[int]) -> QuerySet[Sweep]:
+@prepared
+def finished_sweeps(ids: Collection[int]) -> QuerySet[Sweep]:
     """Those whose members have all succeeded, and that nothing has been done about."""
     unfinished = Job.objects.filter(sweep=OuterRef("pk"), state__in=set(JobState) - {JobState.SUCCEEDED})
-    return Sweep.objects.filter(~Exists(unfinished), pk__in=ids, is_complete=False, due_at=None)
+    return Sweep.objects.filter(~Exists(unfinished), among(ids), is_complete=False, due_at=None)
 
 
 def doomed_by(unsuccessful: Collection[int]) -> dict[int, str]:

@@ -7,7 +7,6 @@ or an attempt holds its task's lock first, so writers cannot deadlock and depend
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -18,6 +17,7 @@ from events import outbox
 from events.models import Event, subject_of
 from jcs_common import database
 from jcs_common.nudges import Step
+from jcs_common.prepared import among, prepared
 from jobs import nudges
 from jobs.models import Attempt, Job, Sweep, Task
 from jobs.states import (
@@ -68,14 +68,13 @@ def changing_attempts(
 ) -> Iterator[tuple["Ledger", list[Attempt]]]:
     """Yields those of `seen` that are still in one of `phases`, and still leased under `token` if one is given."""
     with changing({attempt.job.task_id for attempt in seen}, actor) as ledger:
-        rows = Attempt.objects.filter(pk__in=[attempt.pk for attempt in seen], phase__in=phases)
-        yield ledger, ledger.attempts(rows.filter(lease_token=token) if token else rows)
+        yield ledger, ledger.attempts_among([attempt.pk for attempt in seen], phases, token)
 
 
 class Ledger:
     def __init__(self, task_ids: Iterable[int], actor: str) -> None:
-        locked = Task.objects.filter(pk__in=list(task_ids)).order_by("pk").select_for_update(no_key=True)
-        self._tasks = {task.pk: task for task in locked.defer("document")}
+        ids = list(task_ids)
+        self._tasks = {task.pk: task for task in _locked_tasks(ids)} if ids else {}
         self.now = database.now()
         self.actor = actor
         self._jobs: dict[int, Job] = {}
@@ -89,14 +88,14 @@ class Ledger:
     def jobs(self, rows: models.QuerySet[Job]) -> list[Job]:
         return [self._own(job) for job in rows.filter(task__in=self._tasks).order_by("pk")]
 
+    def queued_jobs(self, ids: Collection[int]) -> list[Job]:
+        return [self._own(job) for job in _queued_jobs(ids, self._tasks)]
+
     def attempts(self, rows: models.QuerySet[Attempt]) -> list[Attempt]:
-        # Locked too, so that a lease cannot be taken over between this check and the write.
-        rows = rows.filter(job__task__in=self._tasks).select_for_update(no_key=True, of=["self"])
-        attempts = list(rows.select_related("job").defer(*_SELDOM_READ).order_by("pk"))
-        clusters = Cluster.objects.only(*_OF_CLUSTER).in_bulk({each.cluster_id for each in attempts})
-        for attempt in attempts:
-            attempt.job, attempt.cluster = self._own(attempt.job), clusters.get(attempt.cluster_id)
-        return attempts
+        return self._own_attempts(list(_locking(rows, self._tasks)))
+
+    def attempts_among(self, ids: Collection[int], phases: Collection[Phase], token: UUID | None) -> list[Attempt]:
+        return self._own_attempts(_locked_attempts(ids, phases, token, self._tasks, is_leased=bool(token)))
 
     def add_task(self, task: Task, jobs: Sequence[Job], sweeps: Sequence[Sweep] = ()) -> None:
         """Store a new task, whose jobs are in their first state."""
@@ -108,10 +107,11 @@ class Ledger:
         Sweep.objects.bulk_create(sweeps, _BATCH)
         for job in jobs:
             job.task, job.created_at = task, self.now
+            job.sweep = job.sweep  # It has an id only now.
             if job.state == JobState.QUEUED:
                 job.queued_at = job.due_at = self.now
                 self.nudge(nudges.PLACE)
-        Job.objects.bulk_create(jobs, _BATCH)
+        database.insert_rows(jobs)
         for job in jobs:
             self._job_event(job, None)
 
@@ -182,8 +182,7 @@ class Ledger:
     def complete_sweep(self, sweep: Sweep, output: Version | None = None) -> None:
         """Its members have succeeded and, if a job reads them, their outputs have been gathered."""
         Sweep.objects.filter(pk=sweep.pk).update(is_complete=True, output=output, due_at=None, lease_token=None)
-        for job in self.jobs(dependants.freed_by([], [sweep.pk])):
-            self.move_job(job, JobState.QUEUED)
+        self._queue_dependants([], [sweep.pk])
 
     def nudge(self, step: Step, attempt: Attempt | None = None) -> None:
         cluster = attempt.cluster if attempt else None
@@ -196,11 +195,18 @@ class Ledger:
         outbox.write(self._events)
         for (step, cluster_id), machine in self._nudges.items():
             step.nudge(*([cluster_id] if cluster_id else []), machine=machine)
-        transaction.on_commit(partial(reporting.report, self._moved.values(), self._reached), robust=True)
+        database.after_commit(reporting.report, self._moved.values(), self._reached)
 
     def _own(self, job: Job) -> Job:
         job.task = self._tasks[job.task_id]
         return self._jobs.setdefault(job.pk, job)
+
+    def _own_attempts(self, attempts: list[Attempt]) -> list[Attempt]:
+        clusters = {each.pk: each for each in _clusters({each.cluster_id for each in attempts if each.cluster_id})}
+        for attempt in attempts:
+            attempt.job = self._own(attempt.job)
+            attempt.cluster = clusters.get(attempt.cluster_id) if attempt.cluster_id else None
+        return attempts
 
     def _set(self, row: models.Model, **fields: Any) -> None:
         for name, value in fields.items():
@@ -220,8 +226,7 @@ class Ledger:
     def _settle_dependants(self) -> None:
         linked = [job for job in self._moved.values() if job.task.job_count > 1 or job.sweep_id]
         if succeeded := [job.pk for job in linked if job.state == JobState.SUCCEEDED]:
-            for job in self.jobs(dependants.freed_by(succeeded)):
-                self.move_job(job, JobState.QUEUED)
+            self._queue_dependants(succeeded, [])
             for sweep in dependants.finished_sweeps({job.sweep_id for job in linked if job.sweep_id}):
                 if sweep.is_read:
                     Sweep.objects.filter(pk=sweep.pk).update(due_at=self.now)
@@ -234,6 +239,10 @@ class Ledger:
                 message = f"It needs {causes[job.pk]}, which did not succeed."
                 self.move_job(job, JobState.SKIPPED, Reason.DEPENDENCY_FAILED, message)
         self._write_rows()
+
+    def _queue_dependants(self, of_jobs: Collection[int], of_sweeps: Collection[int]) -> None:
+        for job in dependants.freed_by(of_jobs, of_sweeps, self._tasks):
+            self.move_job(self._own(job), JobState.QUEUED)
 
     def _settle_tasks(self) -> None:
         for task_id, shift in self._shifts.items():
@@ -271,6 +280,35 @@ class Ledger:
                 data={"name": row.name, "state": row.state, **data},
             )
         )
+
+
+@prepared
+def _locked_tasks(ids: Collection[int]) -> models.QuerySet[Task]:
+    return Task.objects.filter(among(ids)).order_by("pk").select_for_update(no_key=True).defer("document")
+
+
+@prepared
+def _queued_jobs(ids: Collection[int], task_ids: Collection[int]) -> models.QuerySet[Job]:
+    return Job.objects.filter(among(ids), among(task_ids, "task"), state=JobState.QUEUED).defer("recipe").order_by("pk")
+
+
+@prepared
+def _locked_attempts(
+    ids: Collection[int], phases: Collection[Phase], token: UUID | None, task_ids: Collection[int], *, is_leased: bool
+) -> models.QuerySet[Attempt]:
+    rows = Attempt.objects.filter(among(ids), among(phases, "phase"))
+    return _locking(rows.filter(lease_token=token) if is_leased else rows, task_ids)
+
+
+def _locking(rows: models.QuerySet[Attempt], task_ids: Collection[int]) -> models.QuerySet[Attempt]:
+    """Attempts are locked too, so that a lease cannot be taken over between the check and the write."""
+    rows = rows.filter(among(task_ids, "job__task")).select_for_update(no_key=True, of=["self"])
+    return rows.select_related("job").defer(*_SELDOM_READ).order_by("pk")
+
+
+@prepared
+def _clusters(ids: Collection[int]) -> models.QuerySet[Cluster]:
+    return Cluster.objects.filter(among(ids)).only(*_OF_CLUSTER)
 
 
 def _causes(job: Job) -> dict[str, Any]:

@@ -2,10 +2,13 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 
+from django.db.models import QuerySet
+
 from clusters.models import Cluster
+from jcs_common.prepared import among, prepared
 from jobs import nudges
 from jobs.models import Attempt, Installation, Job, JobInput
 from jobs.placement.snapshot import Grant
@@ -17,9 +20,8 @@ from storage.models import Copy, CopyState, Version
 
 def place(grants: Mapping[int, Grant], clusters: Mapping[str, Cluster]) -> None:
     """Start an attempt for each job, by id, that is still queued."""
-    rows = Job.objects.filter(pk__in=grants, state=JobState.QUEUED)
-    with changing(rows.values_list("task", flat=True)) as ledger:
-        jobs = ledger.jobs(rows.defer("recipe"))
+    with changing(_tasks_of(grants)) as ledger:
+        jobs = ledger.queued_jobs(grants)
         prefix = Installation.get().key
         inputs = _inputs({job.pk: grants[job.pk].cluster for job in jobs if job.get_demand().moves_data})
         attempts = [_attempt(job, grants[job.pk], clusters, prefix, inputs[job.pk]) for job in jobs]
@@ -35,6 +37,11 @@ def place(grants: Mapping[int, Grant], clusters: Mapping[str, Cluster]) -> None:
             # Even so: a copy in flight may be ready before this commits.
             ledger.nudge(nudges.LAUNCH, attempt)
         Attempt.copies.through.objects.bulk_create(links)
+
+
+@prepared
+def _tasks_of(job_ids: Collection[int]) -> QuerySet[Job, int]:
+    return Job.objects.filter(among(job_ids), state=JobState.QUEUED).values_list("task", flat=True)
 
 
 def _find_inputs(

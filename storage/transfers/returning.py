@@ -14,12 +14,16 @@ from storage.transfers.remote import Remote, timeout_for
 
 _SURVEY_TIMEOUT = 600
 _SURVEY = """
+is_empty() {
+    [ -r "$1" ] && [ -x "$1" ] || return
+    for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do [ ! -e "$entry" ] && [ ! -L "$entry" ] || return; done
+}
 survey() {
     if [ ! -d "${2%/*}" ]; then
         echo "$1 gone"
     elif [ -L "$2" ] || [ ! -d "$2" ]; then
         echo "$1 missing"
-    elif [ -r "$2" ] && [ -z "$(ls -A "$2")" ]; then
+    elif is_empty "$2"; then
         echo "$1 empty"
     else
         chmod -R u+rX "$2" 2>/dev/null

@@ -132,7 +132,7 @@ await_folder() {
 run_command() {
     # A background process ignores SIGINT, and the command must not inherit that.
     reset_signals=
-    env --default-signal true && reset_signals=--default-signal
+    env --default-signal && reset_signals=--default-signal
     # A session of its own, so that its `kill 0` does not reach us.
     ! command -v setsid || own_session=setsid
     [ -n "$shell" ] || { command -v bash && shell="bash $login"; } || shell='sh'
@@ -234,8 +234,8 @@ until [ -z "$is_shared" ] || printf '%s\n' "$record" >"$dir/exit.$rank"; do
     await_folder || break
     sleep 1
 done
-# Opened for reading too, so that it never waits for a listener.
-[ ! -p "$wake_fifo" ] || timeout 2 sh -c 'echo "$1" 1<>"$2"' wake "$key" "$wake_fifo"
+# Opened for reading too, so that it needs no listener. Should a frozen one let it fill up, the result is out already.
+[ ! -p "$wake_fifo" ] || echo "$key" 1<>"$wake_fifo"
 at_end
 # Schedulers then show the same result. Success needs a command that ran to its end.
 [ "$cause" = exited ] || [ "${exit_code:-0}" != 0 ] || exit 1
