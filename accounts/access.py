@@ -10,6 +10,7 @@ from accounts.models import DEFAULT_PROJECT, Project, Role
 from jcs_common.definitions import by_name
 from jcs_common.errors import Forbidden, Invalid, shown
 from jcs_common.names import normalise
+from jcs_common.prepared import prepared
 
 
 def default_project_among(names: Collection[str]) -> str:
@@ -22,15 +23,16 @@ class Caller:
     default_project: Project | None = None
 
     def projects(self) -> QuerySet[Project]:
-        if self.user.is_superuser:
-            return Project.objects.all()
-        return Project.objects.filter(memberships__user=self.user)
+        return _projects_of(self.user.pk, self.user.is_superuser)
 
     def project(self, name: str | None) -> Project:
         if not name and self.default_project and self.user.is_superuser:
             return self.default_project
+        wanted = name or self.default_project_name()
+        if found := _named(self.user.pk, normalise(wanted), is_operator=self.user.is_superuser):
+            return found[0]
         try:
-            return by_name(self.projects(), name or self.default_project_name(), "project")
+            return by_name(self.projects(), wanted, "project")
         except Invalid:
             if name:
                 raise
@@ -43,7 +45,7 @@ class Caller:
         """The token's project, else the user's only one, else `default`."""
         if self.default_project:
             return self.default_project.name
-        return default_project_among(list(self.projects().values_list("name", flat=True)[:2]))
+        return default_project_among(_two_names(self.user.pk, is_operator=self.user.is_superuser))
 
     def is_member(self, project: Project) -> bool:
         return self.user.is_superuser or project.memberships.exclude(role=Role.VIEWER).filter(user=self.user).exists()
@@ -67,3 +69,17 @@ class Caller:
             raise Invalid(detail, attr="project")
         self.require_member(project := self.project(in_document or in_request))
         return project
+
+
+def _projects_of(user_id: int, is_operator: bool) -> QuerySet[Project]:
+    return Project.objects.all() if is_operator else Project.objects.filter(memberships__user=user_id)
+
+
+@prepared
+def _named(user_id: int, name: str, *, is_operator: bool) -> QuerySet[Project]:
+    return _projects_of(user_id, is_operator).filter(name=name)
+
+
+@prepared
+def _two_names(user_id: int, *, is_operator: bool) -> QuerySet[Project, str]:
+    return _projects_of(user_id, is_operator).values_list("name", flat=True)[:2]

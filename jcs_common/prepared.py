@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar, overload
 
-from django.db import connection, models, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models, transaction
 from django.db.models.sql import UpdateQuery
 
 Arguments = ParamSpec("Arguments")
@@ -71,7 +71,7 @@ def updating(rows: models.QuerySet[Any], **values: Any) -> Statement:
     """As `rows.update`, but they may be sliced or locked, and it answers with their ids."""
     update = UpdateQuery(rows.model)
     update.add_update_values(values)
-    change, change_params = update.get_compiler(connection.alias).as_sql()
+    change, change_params = update.get_compiler(DEFAULT_DB_ALIAS).as_sql()
     _, choice = _compile(rows.values("pk"))
     return Statement(f"{change} WHERE id = ANY(ARRAY({choice.sql})) RETURNING id", [*change_params, *choice.params])
 
@@ -94,18 +94,20 @@ def _plain(value: Any) -> Any:
 
 
 def _compile(rows: models.QuerySet[Any, Any]) -> tuple[Any, Statement]:
-    # Given the proxy, the compiler serves each thread on that thread's own connection.
-    compiler = rows.query.get_compiler(connection=connection, elide_empty=False)
+    compiler = rows.query.get_compiler(DEFAULT_DB_ALIAS, elide_empty=False)
     with transaction.atomic(savepoint=False):  # Django writes FOR UPDATE only in one.
         return compiler, Statement(*compiler.as_sql())
 
 
 def _reader(rows: models.QuerySet[Any, Any]) -> tuple[Statement, Callable[[Statement], list[Any]]]:
     compiler, written = _compile(rows)
+    converters = compiler.get_converters([column for column, _, _ in compiler.select[: compiler.col_count]])
+    compiler.get_converters = lambda _: converters
 
     def execute(statement: Statement) -> list[Any]:
         # Django still reads the rows. It is only kept from writing the SQL again.
         own: Any = copy.copy(compiler)
+        own.connection = connections[DEFAULT_DB_ALIAS]  # This thread's.
         own.as_sql = lambda: (statement.sql, statement.params)
         fresh: Any = rows.all()
         fresh.query.get_compiler = lambda *_, **__: own

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 
 from accounts.access import Caller
 from accounts.models import Project
@@ -39,7 +40,7 @@ def submit(caller: Caller, data: Any, project_name: str | None = None, idempoten
     digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
     with transaction.atomic():
         database.lock_until_commit(f"idempotency.{caller.user.pk}.{idempotency_key}")
-        earlier = Task.objects.filter(user=caller.user, idempotency_key=idempotency_key).first()
+        earlier = next(iter(_made_with(caller.user.pk, idempotency_key)), None)
         if earlier is None:
             checked = check(caller, data, project_name)
             return store(checked, caller, data, idempotency_key=idempotency_key, request_digest=digest)
@@ -137,3 +138,8 @@ def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Ta
 @prepared
 def _is_taken(project_id: int, name: str) -> Statement:
     return any_row_of(Task.objects.filter(project=project_id, name=name))
+
+
+@prepared
+def _made_with(user_id: int, idempotency_key: str) -> QuerySet[Task]:
+    return Task.objects.filter(user=user_id, idempotency_key=idempotency_key).defer("document")
