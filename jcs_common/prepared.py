@@ -1,7 +1,7 @@
 """Queries that are written once and run often. The ORM takes longer to write one than PostgreSQL to answer it."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache, wraps
@@ -73,7 +73,9 @@ def updating(rows: models.QuerySet[Any], **values: Any) -> Statement:
     update.add_update_values(values)
     change, change_params = update.get_compiler(DEFAULT_DB_ALIAS).as_sql()
     _, choice = _compile(rows.values("pk"))
-    return Statement(f"{change} WHERE id = ANY(ARRAY({choice.sql})) RETURNING id", [*change_params, *choice.params])
+    key = connection.ops.quote_name(rows.model._meta.pk.column)
+    sql = f"{change} WHERE {key} = ANY(ARRAY({choice.sql})) RETURNING {key}"
+    return Statement(sql, [*change_params, *choice.params])
 
 
 class _Placeholder(models.Expression):
@@ -88,7 +90,7 @@ class _Placeholder(models.Expression):
 def _plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, Collection) and not isinstance(value, str):
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [each.value if isinstance(each, Enum) else each for each in value]
     return value
 

@@ -7,6 +7,7 @@ from accounts.models import Project
 from jcs_common.database import after_commit
 from jcs_common.leases import update_unlocked
 from jcs_common.prepared import among, any_row_of, prepared, updating
+from jobs.models import LineWait
 from jobs.states import Phase
 
 NAMES = ["o'hara", "100%s", 'a,"b}', "数据", "running"]
@@ -55,6 +56,20 @@ def test_any_collection_of_any_text_finds_its_rows(names):
 
     assert [each.name for each in named(names)] == expected
     assert [each.name for each in Project.objects.filter(among(names, "name")).order_by("pk")] == expected
+
+
+def test_a_queryset_or_a_generator_is_read_as_its_values():
+    stored = Project.objects.filter(name__in=NAMES).values_list("name", flat=True)
+
+    assert [each.name for each in named(stored)] == NAMES
+    assert [each.name for each in named(name for name in NAMES)] == NAMES
+
+
+def test_an_update_finds_rows_by_a_key_of_any_name():
+    LineWait.objects.create(shape="wide")
+
+    assert update_unlocked(LineWait.objects.all(), message="changed") == ["wide"]
+    assert LineWait.objects.get().message == "changed"
 
 
 def test_each_thread_asks_on_its_own_connection():
