@@ -53,8 +53,12 @@ class Scheduler(DatabaseScheduler):  # type: ignore[misc]
             self._report(error)
             return 1
 
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery would wake 10 ms early, and spin until the entry is due."""
+        return n
+
     def schedule_changed(self) -> bool:
-        # Beat asks at each look at the schedule, eight times a second.
+        # Beat asks at each look at the schedule, several times a second.
         if time.monotonic() < self._checked_at + _CHECK_EVERY:
             return False
         self._checked_at = time.monotonic()
