@@ -24,7 +24,7 @@ from storage.nudges import COLLECT_GARBAGE, EVICT
 
 logger = logging.getLogger(__name__)
 
-_WAKE_REST_SECONDS = 0.1  # So that ends which come close together share one poll and one return.
+_WAKE_REST_SECONDS = 0.03  # So that ends which come close together share one poll and one return.
 
 
 def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False) -> Callable[[int], None]:

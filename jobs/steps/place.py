@@ -23,7 +23,7 @@ from jobs.transitions.ledger import changing
 
 _RETRY_AFTER_ERROR = timedelta(seconds=30)
 _MOST_IN_A_PASS = 1000
-_REST_SECONDS = 0.3
+_REST_SECONDS = 0.15
 
 
 def place_and_rest() -> None:
