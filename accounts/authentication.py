@@ -19,10 +19,9 @@ LIST_PROJECT_PARAMETER = OpenApiParameter("project", str, description="Default: 
 
 class BearerAuthentication(authentication.BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, Token] | None:
-        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (secret := tokens.bearer_of(request.headers)) is None:
             return None
-        token = tokens.find_token(secret.strip())
+        token = tokens.find_token(secret)
         if token is None:
             raise exceptions.AuthenticationFailed(tokens.UNUSABLE)
         tokens.note_use(token)

@@ -1,6 +1,6 @@
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
@@ -16,6 +16,11 @@ from jcs_common.prepared import prepared
 
 UNUSABLE = "The token is unknown, has expired or has been revoked."
 _USE_NOTED_EVERY = timedelta(minutes=1)  # A write for each request would be most of its cost.
+
+
+def bearer_of(headers: Mapping[str, str]) -> str | None:
+    scheme, _, secret = headers.get("Authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
 
 
 @transaction.atomic

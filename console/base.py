@@ -16,8 +16,7 @@ from console.links import page_of
 from console.operations import Operation
 from console.paging import InfinitePaginator
 from jcs_common import audit
-from jcs_common.names import normalise
-from jcs_common.web.pagination import is_number
+from jcs_common.names import is_number, normalise
 
 Context = dict[str, Any]
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from jcs_common import audit
 from jcs_common.database import lock_until_commit
 from jcs_common.errors import Conflict, Invalid, NotFound, unknown
-from jcs_common.names import normalise
+from jcs_common.names import is_number, normalise
 from jcs_common.prepared import prepared
 from jcs_common.schema import Name, Schema
 
@@ -52,7 +52,7 @@ def _named(name: str, *, model: type[models.Model]) -> models.QuerySet[Any]:
 
 
 def by_id(rows: models.QuerySet[Row], text: str) -> Row:
-    found = rows.filter(pk=int(text)).first() if text.isascii() and text.isdecimal() and len(text) < 19 else None
+    found = rows.filter(pk=int(text)).first() if is_number(text) else None
     if found is None:
         raise NotFound(f"There is no {rows.model._meta.verbose_name} {text[:40]}.")
     return found

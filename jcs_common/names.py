@@ -11,6 +11,11 @@ def normalise(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def is_number(text: str) -> bool:
+    """One that the database can hold as an id."""
+    return text.isascii() and text.isdecimal() and len(text) < 19
+
+
 def check_name(name: str, max_length: int) -> str:
     name = normalise(name)
     if len(name) > max_length:

@@ -12,8 +12,7 @@ _WHO = "Send JCS_METRICS_TOKEN or an operator's token, as Authorization: Bearer 
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     """The names of all projects and services are in it."""
-    scheme, _, secret = (part.strip() for part in request.headers.get("Authorization", "").partition(" "))
-    secret = secret if scheme.lower() == "bearer" else ""
+    secret = tokens.bearer_of(request.headers) or ""
     if not (secret and constant_time_compare(secret, settings.JCS_METRICS_TOKEN)):
         if not (token := tokens.find_token(secret)):
             return HttpResponse(_WHO, "text/plain", 401, headers={"WWW-Authenticate": "Bearer"})

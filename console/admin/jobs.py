@@ -20,8 +20,7 @@ from console.widgets import as_yaml
 from events.models import Event, subject_of
 from jcs_common import database
 from jcs_common.errors import Invalid, Refusal
-from jcs_common.names import normalise
-from jcs_common.web.pagination import is_number
+from jcs_common.names import is_number, normalise
 from jobs.models import Attempt, Job, JobInput, Task
 from jobs.services import explain, logs
 from jobs.services.operate import is_unheard, write_off

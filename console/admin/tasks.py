@@ -24,7 +24,7 @@ from console.templatetags.console import progress
 from console.widgets import as_yaml, choice_field
 from jcs_common.errors import Refusal
 from jcs_common.indexes import POSITION
-from jcs_common.web.pagination import is_number
+from jcs_common.names import is_number
 from jobs.models import Job, Sweep, Task, labelled
 from jobs.services import cancelling, explain, submit
 from jobs.services.waits import Waits

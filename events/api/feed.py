@@ -14,8 +14,9 @@ from events.models import Event
 from events.serializers import EventSerializer
 from jcs_common.errors import Invalid
 from jcs_common.indexes import POSITION, with_position
+from jcs_common.names import is_number
 from jcs_common.web.bodies import check_query
-from jcs_common.web.pagination import OldestFirst, is_number
+from jcs_common.web.pagination import OldestFirst
 
 _AFTER = OpenApiParameter("after", str, description="An event's id, or `now`. Default: the oldest that is kept.")
 _TYPE = OpenApiParameter("type", str, many=True, description="Like job.failed or task.*.")

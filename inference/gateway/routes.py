@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 
 from accounts import acting
-from accounts.tokens import UNUSABLE, digest_of
+from accounts.tokens import UNUSABLE, bearer_of, digest_of
 from inference.gateway.directory import Access
 from inference.gateway.errors import Unauthenticated, WrongMethod, answer_for
 from inference.gateway.forwarding import forward
@@ -116,10 +116,9 @@ class Router:
 
     def _access(self, request: web.BaseRequest) -> Access:
         self._require_routes()
-        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
+        if (secret := bearer_of(request.headers)) is None:
             raise Unauthenticated("Send a token of JCS, as Authorization: Bearer TOKEN.")
-        token = self._table.tokens.get(digest := digest_of(secret.strip()))
+        token = self._table.tokens.get(digest := digest_of(secret))
         if token is None or token.expires_at <= time.time():
             raise Unauthenticated(UNUSABLE, code="authentication_failed")
         self._table.used_tokens.add(digest)

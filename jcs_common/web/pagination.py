@@ -5,10 +5,7 @@ from rest_framework.request import Request
 
 from jcs_common.errors import Invalid
 from jcs_common.indexes import POSITION, with_position
-
-
-def is_number(text: str) -> bool:
-    return text.isascii() and text.isdecimal() and len(text) < 19
+from jcs_common.names import is_number
 
 
 class NewestFirst(pagination.CursorPagination):
