@@ -1,3 +1,6 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from django.db import models
 
 from accounts.secrets import values_since
@@ -100,8 +103,12 @@ class Attempt(Leasable):
 
     @property
     def ref(self) -> Ref:
-        nodes = tuple(share["node"] for share in self.shares) if self.is_pinned else ()
-        return Ref(self.key, self.handle, len(self.shares), nodes)
+        return self.ref_from(self.key, self.handle, self.shares, self.is_pinned)
+
+    @staticmethod
+    def ref_from(key: str, handle: str, shares: Sequence[Mapping[str, Any]], is_pinned: bool) -> Ref:
+        """Takes the `REF_FIELDS`."""
+        return Ref(key, handle, len(shares), tuple(share["node"] for share in shares) if is_pinned else ())
 
     @property
     def log_fields(self) -> dict[str, object]:

@@ -1,5 +1,6 @@
 from collections.abc import Collection
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import Case, DurationField, Exists, ExpressionWrapper, F, Q, QuerySet, Value, When
 from django.db.models.functions import Least, Now
@@ -19,7 +20,7 @@ from jobs.transitions import progress
 POLL_BATCH = 1000
 # A wrapper on another machine cannot say that it has ended, so a short job there is looked at between ticks.
 _YOUNG, _QUICK_POLL_SECONDS = timedelta(seconds=2), 0.2
-_ENOUGH_TO_POLL = (*Attempt.REF_FIELDS, "phase", "silent_since", "job__message", "job__task")
+_UNKNOWN = Observation(Status.UNKNOWN)
 
 
 def poll(cluster: Cluster) -> None:
@@ -59,30 +60,38 @@ def _any_young(cluster_id: int) -> Statement:
 
 
 @prepared
-def _to_ask(ids: Collection[int]) -> QuerySet[Attempt]:
-    return _polled().filter(among(ids)).select_related("job").only(*_ENOUGH_TO_POLL)
+def _to_ask(ids: Collection[int]) -> QuerySet[Attempt, tuple[Any, ...]]:
+    return _polled().filter(among(ids)).values_list("pk", "phase", "silent_since", "job__message", *Attempt.REF_FIELDS)
+
+
+@prepared
+def _to_record(ids: Collection[int]) -> QuerySet[Attempt]:
+    return _polled().filter(among(ids)).select_related("job").only("key", "phase", "job__task")
 
 
 def _ask(cluster: Cluster, ids: Collection[int]) -> None:
-    attempts = _to_ask(ids)
+    asked = [
+        progress.Known(pk, phase, silent_since, message, Attempt.ref_from(*ref))
+        for pk, phase, silent_since, message, *ref in _to_ask(ids)
+    ]
     unfenced = set()
     try:
         driver = cluster.connect()
-        if stopping := [attempt.ref for attempt in attempts if attempt.phase == Phase.STOPPING]:
+        if stopping := [each.ref for each in asked if each.phase == Phase.STOPPING]:
             try:
                 driver.cancel(stopping)
             except ScriptFailed as error:
                 batches.log_failure(f"Could not cancel on {cluster}", error, cluster=cluster.name)
                 unfenced = {ref.key for ref in stopping}
-        seen = driver.poll([attempt.ref for attempt in attempts])
+        seen = driver.poll([each.ref for each in asked])
     except Exception as error:
         health.record_failure(cluster, error)
         return
     # Until its cancel has gone through, an absent attempt can still be started by a late submit.
     seen = {key: found for key, found in seen.items() if found.status != Status.ABSENT or key not in unfenced}
-    seen = {attempt.key: Observation(Status.UNKNOWN) for attempt in attempts if attempt.key not in unfenced} | seen
-    news = [attempt for attempt in attempts if attempt.key in seen and progress.is_news(attempt, seen[attempt.key])]
-    batches.record(news, POLLED, None, lambda ledger, attempt: progress.observe(ledger, attempt, seen[attempt.key]))
+    seen = {each.ref.key: _UNKNOWN for each in asked if each.ref.key not in unfenced} | seen
+    if news := [each.pk for each in asked if each.ref.key in seen and progress.is_news(each, seen[each.ref.key])]:
+        batches.record(_to_record(news), POLLED, None, lambda ledger, a: progress.observe(ledger, a, seen[a.key]))
 
 
 def wake(keys: Collection[str]) -> None:

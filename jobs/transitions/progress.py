@@ -2,8 +2,9 @@
 
 import signal
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from clusters.drivers.base import Cause, Observation, Status
+from clusters.drivers.base import Cause, Observation, Ref, Status
 from jcs_common.backoff import backoff
 from jobs import nudges
 from jobs.models import Attempt
@@ -31,12 +32,22 @@ _FAILURES: dict[Cause, tuple[Reason, str]] = {
 }
 
 
-def is_news(attempt: Attempt, seen: Observation) -> bool:
-    if seen.status in (Status.FINISHED, Status.ABSENT) or (seen.status == Status.UNKNOWN) != bool(attempt.silent_since):
+class Known(NamedTuple):
+    """Enough of an attempt to tell news by. Most polls bring none, and models would be most of their cost."""
+
+    pk: int
+    phase: Phase
+    silent_since: datetime | None
+    message: str  # Its job's.
+    ref: Ref
+
+
+def is_news(known: Known, seen: Observation) -> bool:
+    if seen.status in (Status.FINISHED, Status.ABSENT) or (seen.status == Status.UNKNOWN) != bool(known.silent_since):
         return True
     if seen.status == Status.RUNNING:
-        return attempt.phase == Phase.PENDING
-    return seen.status == Status.QUEUED and attempt.phase == Phase.PENDING and seen.message != attempt.job.message
+        return known.phase == Phase.PENDING
+    return seen.status == Status.QUEUED and known.phase == Phase.PENDING and seen.message != known.message
 
 
 def observe(ledger: Ledger, attempt: Attempt, seen: Observation) -> None:
