@@ -5,6 +5,7 @@ from django.contrib.auth.models import User
 from accounts.models import Project, Token
 from clusters.models import Cluster
 from console.links import page_of
+from events.models import Delivery, Webhook
 from inference.models import Service
 from jobs.models import Attempt, Job, Queue, Task
 from tests.integration.console.helpers import act, as_shown, buttons
@@ -190,3 +191,16 @@ def test_operators_cannot_lock_themselves_out(browser):
     assert "lock themselves out" in text_of(browser.post(page, form))
     assert "lock themselves out" in text_of(browser.post(page_of(me, "delete"), {"post": "yes"}))
     assert browser.post(page, form | {"is_superuser": "on"}).status_code == 302
+
+
+def test_failed_deliveries_are_sent_again_singly_or_all_at_once(api, browser, receiver):
+    api.post("webhooks/", {"name": "portal", "url": receiver.url}, status=201)
+    api.submit(command="true")
+    Delivery.objects.update(state="failed", due_at=None)
+    states = Delivery.objects.order_by("pk").values_list("state", flat=True)
+
+    act(browser, "events/delivery", "redeliver", Delivery.objects.earliest("pk").pk)
+    assert list(states.all()) == ["pending", "failed"]
+
+    assert "Sending: portal." in act(browser, "events/webhook", "redeliver", Webhook.objects.get().pk)
+    assert list(states.all()) == ["pending", "pending"]
