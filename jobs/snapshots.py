@@ -158,11 +158,12 @@ def _grants(now: datetime, stalled: Collection[int]) -> tuple[list[Grant], dict[
 
 def add_attempts(by_cluster: Mapping[int, occupancy.Occupancy]) -> None:
     attempts = Attempt.objects.filter(cluster__in=by_cluster, phase__in=NEEDS_CLUSTER)
-    for cluster, phase, cpu, memory, shares in attempts.values_list("cluster", "phase", "cpu", "memory", "shares"):
+    alike = attempts.values_list("cluster", "phase", "cpu", "memory", "shares").annotate(Count("pk"))
+    for cluster, phase, cpu, memory, shares, count in alike:
         found = by_cluster[cluster]
-        found.unfinished += 1
-        found.submitted += phase != Phase.STAGING
-        amounts = _amounts(cpu, memory, shares)
+        found.unfinished += count
+        found.submitted += count if phase != Phase.STAGING else 0
+        amounts = _amounts(cpu, memory, shares, count)
         if phase in HOLDS_CAPACITY:
             found.used.update(amounts)
         if phase in (Phase.RUNNING, Phase.STOPPING):
@@ -178,13 +179,15 @@ class QueueLoad:
 def queue_loads(queue_ids: Collection[int]) -> dict[int, QueueLoad]:
     loads = {queue_id: QueueLoad() for queue_id in queue_ids}
     held = Attempt.objects.filter(job__queue__in=loads, is_current=True, phase__in=HOLDS_CAPACITY)
-    for queue, cpu, memory, shares in held.values_list("job__queue", "cpu", "memory", "shares"):
-        loads[queue].used += _amounts(cpu, memory, shares)
+    alike = held.values_list("job__queue", "cpu", "memory", "shares").annotate(Count("pk"))
+    for queue, cpu, memory, shares, count in alike:
+        loads[queue].used += _amounts(cpu, memory, shares, count)
     waiting = Job.objects.filter(state=JobState.QUEUED, queue__in=loads)
     for queue, count in waiting.values_list("queue").annotate(Count("pk")):
         loads[queue].queued = count
     return loads
 
 
-def _amounts(cpu: int, memory: int, shares: Iterable[Mapping[str, Any]]) -> Counter[str]:
-    return Grant("", cpu, memory, [Share(**each) for each in shares]).amounts
+def _amounts(cpu: int, memory: int, shares: Iterable[Mapping[str, Any]], attempts: int) -> Counter[str]:
+    of_one = Grant("", cpu, memory, [Share(**each) for each in shares]).amounts
+    return Counter({name: amount * attempts for name, amount in of_one.items()})

@@ -31,6 +31,8 @@ def test_passes_at_once_never_exceed_a_quota_over_several_clusters(scheduler, ap
     users = sorted(Attempt.objects.values_list("job__task__user__username", flat=True))
     assert users == ["ada", "ada", "bob", "bob", "eve"]
     assert (api.get("queues/default/")["used"], api.get("queues/default/")["queued"]) == ({"cpu": 5}, 25)
+    clusters = [api.get(f"clusters/{name}/") for name in ("local", "other")]
+    assert sum(each["jobs"] for each in clusters) == sum(each["used"].get("cpu", 0) for each in clusters) == 5
 
 
 def test_a_job_says_which_quota_is_in_its_way_and_starts_when_that_is_raised(scheduler, api, puppet):
