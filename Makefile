@@ -8,6 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 # The checks load Django's settings, which would otherwise create the default home.
 SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
+CLIENT_MYPY := $(BIN)/mypy --config-file client/pyproject.toml
+# tests/conftest.py groups the tests and orders them.
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 DEMO_HOME := $(or $(JCS_HOME),$(CURDIR)/.demo)
 
 .PHONY: demo up test lint test-slow test-clusters test-compose test-install test-faults bench requirements
@@ -19,22 +22,25 @@ up: .venv/.demo-installed
 	@$(ACTIVE) $(BIN)/jcs up --home "$(DEMO_HOME)" --port $(PORT)
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) --numprocesses 2
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(SCRATCH) $(BIN)/mypy
+	$(CLIENT_MYPY) --platform win32 --cache-dir .mypy_cache/win32
+	$(CLIENT_MYPY) --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 	$(SCRATCH) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
 
 test-slow: .venv/.dev-installed
-	$(BIN)/pytest -m 'slow and not clusters' --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'slow and not clusters' --numprocesses 2
 
 test-clusters: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
-	$(BIN)/pytest -m clusters --numprocesses 2 --dist loadfile tests/integration
-	$(BIN)/pytest -m clusters --ignore tests/integration
+	$(PYTEST) -m clusters --numprocesses 2 tests/integration
+	$(PYTEST) -m clusters --numprocesses 2 --timeout 600 --ignore tests/integration --ignore tests/clusters/test_compose.py
+	$(BIN)/pytest -m clusters tests/clusters/test_compose.py
 
 test-compose: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
@@ -51,6 +57,7 @@ bench: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
 	$(BIN)/python -m benchmarks.local
 	$(BIN)/python -m benchmarks.slurm
+	$(BIN)/python -m benchmarks.environments
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.bulk
 	$(BIN)/python -m benchmarks.footprint
@@ -60,6 +67,10 @@ bench: .venv/.dev-installed
 	$(BIN)/python -m benchmarks.lists
 	$(BIN)/python -m benchmarks.transfers
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.sessions
+	$(BIN)/python -m benchmarks.measuring
+	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.metrics
 	$(BIN)/python -m benchmarks.gateway
 	$(BIN)/python -m benchmarks.gateway_memory
 

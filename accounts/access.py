@@ -68,16 +68,23 @@ class Caller:
             return False
         if self.user.is_superuser or self.is_tied_operator:
             return True
-        return project.memberships.exclude(role=Role.VIEWER).filter(user=self.user).exists()
+        return self.worked_in().contains(project)
+
+    def worked_in(self) -> QuerySet[Project]:
+        """Those in which the caller is more than a viewer."""
+        return self._with_role(Role.MEMBER, Role.ADMIN)
 
     def require_member(self, project: Project) -> None:
         if not self.is_member(project):
             raise Forbidden(f"{self.user} may only view the project {project.name!r}.")
 
     def administered(self) -> QuerySet[Project]:
+        return self._with_role(Role.ADMIN)
+
+    def _with_role(self, *roles: Role) -> QuerySet[Project]:
         if self.user.is_superuser or self.is_tied_operator:
             return self.projects()
-        return self._within_tie(Project.objects.filter(memberships__user=self.user, memberships__role=Role.ADMIN))
+        return self._within_tie(Project.objects.filter(memberships__user=self.user, memberships__role__in=roles))
 
     def require_admin(self, project: Project) -> None:
         if not self.administered().contains(project):

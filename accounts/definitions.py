@@ -6,10 +6,22 @@ from pydantic import Field
 
 from accounts.access import Caller
 from accounts.models import Membership, Project, Role
-from jcs_common.db.definitions import Definition, DefinitionSpec, by_name, lock_definitions
+from jcs_common.db.definitions import Definition, DefinitionSpec, Row, Spec, by_name, lock_definitions
 from jcs_common.errors import Forbidden, Invalid, NotFound, shown, unknown
 from jcs_common.formats.names import normalise
 from jcs_common.formats.schema import keyword
+
+
+class DefinitionInProject(Definition[Row, Spec]):
+    """Of something that belongs to a project. `project` is the one that the request names."""
+
+    def __init__(self, caller: Caller | None = None, project: str | None = None) -> None:
+        self._caller, self._project = caller, project
+
+    @property
+    def caller(self) -> Caller:
+        assert self._caller
+        return self._caller
 
 
 class ProjectSpec(DefinitionSpec):

@@ -102,3 +102,17 @@ class RetiredSecret(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class SiteLink(models.Model):
+    """A link that lets one browser into an app or a service. Using it deletes it."""
+
+    digest = models.CharField(primary_key=True, help_text="SHA-256 of the link's code, which is never stored.")
+    site = models.CharField(help_text="The first label of the host name.")
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    token = models.ForeignKey(Token, models.CASCADE, null=True, related_name="+", help_text="Null from the console.")
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.site

@@ -10,10 +10,10 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from accounts.models import Project, Scope, Token
-from jcs_common.db import audit
+from jcs_common.db import audit, database
 from jcs_common.db.database import lock_until_commit
 from jcs_common.db.leases import update_unlocked
-from jcs_common.errors import Forbidden
+from jcs_common.errors import Forbidden, Invalid
 
 PREFIX = "jcs_"
 UNUSABLE = "The token is unknown, has expired or has been revoked."
@@ -28,6 +28,11 @@ def bearer_of(headers: Mapping[str, str]) -> str | None:
 
 def out_of_scope(scope: str) -> Forbidden:
     return Forbidden(f"This token's scope is {scope}, which allows only {_ALLOWED[Scope(scope)]}.")
+
+
+def check_expiry(moment: datetime | None, attr: str = "expires_at") -> None:
+    if moment and moment <= database.now():
+        raise Invalid("This is in the past.", attr=attr)
 
 
 @transaction.atomic

@@ -32,6 +32,10 @@ class UserSpec(_UserFields):
     name: str = Field(description="Letters, digits and @ . + - _")
 
 
+class OwnChanges(Schema):
+    email: str | None = Field(None, description="Where `notify` sends mail. Empty removes it.")
+
+
 def find_user(name: str, attr: str | None = None) -> User:
     """For operators, since the refusal names other users."""
     if user := User.objects.filter(username=User.normalize_username(name)).first():

@@ -24,7 +24,7 @@ class Delays(NamedTuple):
 @contextmanager
 def new_system(**settings: str) -> Iterator[System]:
     with tempfile.TemporaryDirectory(prefix="jcs-bench-") as folder:
-        system = System(Path(folder), **settings)
+        system = System(Path(folder), from_scratch=True, **settings)
         try:
             system.start()
             yield system

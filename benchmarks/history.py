@@ -57,6 +57,7 @@ class History:
             **owned,
             user_id="p.person",
             name="'train-' || p.id",
+            asked_name="'train'",
             job_count=size,
             idempotency_key="''",
             counts=f"jsonb_build_object(p.state, {size})",

@@ -21,6 +21,11 @@ _API = """
     webhooks/portal/deliveries/ webhooks/portal/deliveries/?state=failed clusters/ queues/ projects/ services/ stores/
 """
 _AS_MEMBER = "tasks/ jobs/ events/ packages/ audit/"
+_PASSWORD = "for the benchmark"
+_ADMIN_AS_MEMBER = """
+    jobs/task/ jobs/task/?state__exact=failed jobs/job/ jobs/job/?state__exact=failed jobs/attempt/ jobs/sweep/
+    events/event/ events/auditentry/ storage/package/ storage/version/
+"""
 _ADMIN = """
     jobs/task/ jobs/task/?p=3 jobs/task/?state__exact=failed jobs/task/?project__id__exact=2
     jobs/task/?user__id__exact=2 jobs/task/?q=train jobs/task/?q=nothing jobs/task/?q=zz jobs/task/?q=team=old
@@ -56,6 +61,9 @@ def _measure(system: System) -> dict[str, float]:
     for user in ("old", "rare"):
         member = _session(system.client.create_token("lists", user=user)["token"])
         asked |= {f"{path} as {user}": (member, f"/api/v1/{path}") for path in _AS_MEMBER.split()}
+        system.client.update_user(user, password=_PASSWORD)
+        browser = admin_session(system, user=user, password=_PASSWORD)
+        asked |= {f"admin/{path} as {user}": (browser, f"/admin/{path}") for path in ["", *_ADMIN_AS_MEMBER.split()]}
     asked |= {f"admin/{path}": (admin, f"/admin/{path}") for path in ["", *_ADMIN.split()]}
     return {name: _median_seconds(session, system.url + path) for name, (session, path) in asked.items()}
 

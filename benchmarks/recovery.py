@@ -22,14 +22,14 @@ def has_succeeded(system: System, task: Object) -> bool:
 
 def time_to_finish(system: System, victim: str) -> float:
     task = system.client.submit({"jobs": [{"command": "true"}] * JOBS})
-    eventually(lambda: set(system.client.task(task)["counts"]) - {"queued", "staging"})
+    eventually(lambda: set(system.client.task(task)["counts"]) - {"queued", "staging"}, longest_pause=0)
     began = time.monotonic()
     if victim == "everything":
         system.kill_everything()
         system.start()
     elif victim != "nothing":
         system.kill(victim)
-    eventually(lambda: has_succeeded(system, task))
+    eventually(lambda: has_succeeded(system, task), longest_pause=0)
     return time.monotonic() - began
 
 

@@ -3,16 +3,17 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from math import inf
 
 from jobs.placement.cluster_state import ClusterState
+from jobs.placement.forecast import running, stopping
 from jobs.placement.planner import Plan, plan
 from jobs.placement.snapshot import (
     Allocation,
     Backlog,
     ClusterView,
     Input,
-    Progress,
     QueueView,
     Requirements,
     SchedulerState,
@@ -35,8 +36,12 @@ class Job:
     priority: int = 0
     arrives_at: float = 0
     dataset: tuple[str, int] | None = None  # Its name and size.
-    started_at: float | None = None
-    allocation: Allocation | None = None
+    grace: float = 30  # A victim takes all of it, and does no work in it.
+    saves_every: float = 0  # With 0, it saves when it is warned.
+    started_at: float | None = None  # For the first time.
+    allocation: Allocation | None = None  # The latest.
+    runs: list[tuple[float, float]] = field(default_factory=list)  # From when to when it held an allocation.
+    done: float = 0  # Seconds of work that earlier runs have saved.
 
 
 def strict_order(snapshot: Snapshot, backlogs: Sequence[Backlog], limit: int) -> Plan:
@@ -64,7 +69,9 @@ class Simulation:
         self.copies: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
         self.running: dict[int, Allocation] = {}
         self._arrivals = sorted(jobs, key=lambda job: (job.arrives_at, job.id), reverse=True)
-        self._ends: list[tuple[float, int]] = []
+        self.lost_gpu_seconds = 0.0
+        self._stopped: set[int] = set()
+        self._preempts_at = inf
         self._backlogs: dict[str, dict[int, Job]] = {}
         self._keys: dict[int, str] = {}
         self._scheduler_state = SchedulerState()
@@ -76,12 +83,15 @@ class Simulation:
         return self
 
     def passes(self) -> Iterator[Plan]:
-        """One whenever a job arrives or ends, until none can."""
-        while self._arrivals or self._ends:
-            upcoming = [self._ends[0][0]] if self._ends else []
-            self.now = min(upcoming + [job.arrives_at for job in self._arrivals[-1:]])
-            while self._ends and self._ends[0][0] <= self.now:
-                del self.running[heapq.heappop(self._ends)[1]]
+        """One whenever a job arrives or ends or can first be preempted, until none can."""
+        while self._arrivals or self.running:
+            ends = {job_id: self.jobs[job_id].runs[-1][1] for job_id in self.running}
+            self.now = min([*ends.values(), self._preempts_at, *(job.arrives_at for job in self._arrivals[-1:])])
+            for job_id in (job_id for job_id, end in ends.items() if end <= self.now):
+                del self.running[job_id]
+                if job_id in self._stopped:
+                    self._stopped.remove(job_id)
+                    self._arrivals.append(self.jobs[job_id])
             self._admit()
             while True:
                 yield (decided := self._one_pass())
@@ -94,7 +104,7 @@ class Simulation:
             for scheduling_key, jobs in self._backlogs.items()
             if jobs
         }
-        queued = (self.jobs[each] for each in self._scheduler_state.holders if self.jobs[each].allocation is None)
+        queued = (self.jobs[each] for each in self._scheduler_state.holders if each not in self.running)
         holders = [(backlogs[self._keys[job.id]], self._waiting(job)) for job in queued]
         snapshot = Snapshot(self.clusters, list(self.running.values()), self.now, self._scheduler_state, holders)
         return snapshot, list(backlogs.values())
@@ -121,20 +131,33 @@ class Simulation:
 
     def _one_pass(self) -> Plan:
         decided = self.policy(*self.snapshot(), BATCH)
-        self._scheduler_state = decided.scheduler_state
+        self._scheduler_state, self._preempts_at = decided.scheduler_state, decided.preempts_at
         for job_id, allocation in decided.placed.items():
             job = self._backlogs[self._keys[job_id]].pop(job_id)
-            job.started_at, job.allocation = self.now, allocation
-            self.running[job_id] = replace(allocation, progress=Progress.RUNNING)
-            heapq.heappush(self._ends, (self.now + job.duration, job_id))
+            job.runs.append((self.now, self.now + job.duration - job.done))
+            job.started_at, job.allocation = job.runs[0][0], allocation
+            backlog = Backlog("", job.queue, job.requirements)
+            self.running[job_id] = running(allocation, backlog, self._waiting(job), self.now, job.grace)
             if job.dataset and allocation.cluster not in self.copies[job.dataset[0]]:
                 self.copies[job.dataset[0]] |= {allocation.cluster}
                 self.bytes_moved += job.dataset[1]
+        for job_id in decided.victims:
+            self._preempt(self.jobs[job_id])
         return decided
+
+    def _preempt(self, job: Job) -> None:
+        allocation = self.running[job.id] = stopping(self.running[job.id], self.now)
+        start, end = job.runs[-1]
+        worked, end = self.now - start, min(end, self.now + job.grace)
+        saved = worked - worked % job.saves_every if job.saves_every else worked
+        job.runs[-1], job.done = (start, end), job.done + saved
+        self.lost_gpu_seconds += allocation.amounts["gpu"] * (end - start - saved)
+        self._stopped.add(job.id)
 
     def gpu_seconds(self, until: float, queue: str | None = None) -> float:
         return sum(
-            job.allocation.amounts["gpu"] * max(min(job.started_at + job.duration, until) - job.started_at, 0)
+            float(job.allocation.amounts["gpu"]) * max(min(end, until) - start, 0)
             for job in self.jobs.values()
-            if job.allocation and job.started_at is not None and queue in (None, job.queue.name)
+            for start, end in job.runs
+            if job.allocation and queue in (None, job.queue.name)
         )

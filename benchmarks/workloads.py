@@ -15,6 +15,7 @@ DAY = 86400
 class TracedJob:
     resources: dict[str, str]
     seconds: int
+    gpu_share: float = 1  # Of its one GPU, as traced.
 
 
 def read_nodes(file: Path) -> list[Node]:
@@ -27,14 +28,15 @@ def read_nodes(file: Path) -> list[Node]:
 
 def read_jobs(file: Path) -> list[TracedJob]:
     """Those that have a GPU and were scheduled, with whole GPUs."""
-    numbers = ["cpu_milli", "memory_mib", "num_gpu", "scheduled_time", "deletion_time"]
+    numbers = ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli", "scheduled_time", "deletion_time"]
     jobs = []
     for n, text in _rows(file, numbers, texts=["gpu_spec"], needed="scheduled_time"):
         types = ",".join(dict.fromkeys(filter(None, map(str.strip, text["gpu_spec"].split("|")))))
         gpu = f"{types}:{n['num_gpu']}".removeprefix(":")
         resources = {"cpu": f"{max(n['cpu_milli'], 1)}m", "memory": f"{n['memory_mib']}Mi", "gpu": gpu}
         if n["num_gpu"]:
-            jobs.append(TracedJob(resources, min(max(n["deletion_time"] - n["scheduled_time"], 1), DAY)))
+            seconds = min(max(n["deletion_time"] - n["scheduled_time"], 1), DAY)
+            jobs.append(TracedJob(resources, seconds, n["gpu_milli"] / 1000 if n["num_gpu"] == 1 else 1))
     return jobs
 
 
@@ -69,5 +71,6 @@ def generate() -> tuple[list[Node], list[TracedJob]]:
     for _ in range(1500):
         gpu = chance.choices(["1", "T4:1", "A100:1", "2", "4", "8"], [80, 5, 8, 3, 2, 2])[0]
         resources = {"cpu": chance.choice(["4", "8"]), "memory": "16Gi", "gpu": gpu}
-        jobs.append(TracedJob(resources, min(int(chance.lognormvariate(7, 1.6)) + 1, DAY)))
+        seconds = min(int(chance.lognormvariate(7, 1.6)) + 1, DAY)
+        jobs.append(TracedJob(resources, seconds, [1, 0.5, 0.25][seconds % 3] if gpu == "1" else 1))
     return nodes, jobs

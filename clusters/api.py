@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from clusters import health
 from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
-from clusters.models import Cluster, ClusterStatus, Health, Image
+from clusters.models import BuildOn, Cluster, ClusterStatus, Health, Image
 from clusters.occupancy import Occupancy, occupancies
 from clusters.resources import in_cpus, total_of
 from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
@@ -68,6 +68,9 @@ class ClusterSerializer(DefinitionSerializer):
     shell = serializers.CharField()
     setup = serializers.CharField(allow_null=True, help_text=_OPERATORS_ONLY)
     bootstrap = serializers.JSONField(help_text="`direct`, or {script: PATH}.")
+    build_on = serializers.ChoiceField(BuildOn.choices, allow_null=True, help_text="Null is the default.")
+    index_url = serializers.CharField(allow_null=True)
+    conda_channel = serializers.CharField(allow_null=True)
     region = serializers.CharField()
     storage_type = serializers.CharField()
     external_id = serializers.CharField()

@@ -33,6 +33,7 @@ _AS_WRITTEN = (
     "storage_type",
     "external_id",
 )
+_OPTIONAL_TEXT = ("build_on", "index_url", "conda_channel")
 # JCS would lose track of a cluster's running jobs if one of these fields changed.
 _PLACE = frozenset({"driver", "machine", "workdir"})
 _OBSERVED = frozenset({"health", "message", "warnings", "probed_at", "nodes", "total", "used", "jobs", "orphans"})
@@ -94,6 +95,7 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
             "cache_size": None if row.cache_size is None else format_size(row.cache_size),
             "bootstrap": {"script": row.bootstrap} if row.bootstrap else "direct",
             **{name: getattr(row, name) for name in _AS_WRITTEN},
+            **{name: str(getattr(row, name)) or None for name in _OPTIONAL_TEXT},
         }
 
     def check_unused(self, row: Cluster, action: str = "be deleted") -> None:
@@ -109,6 +111,8 @@ class ClusterDefinition(Definition[Cluster, ClusterSpec]):
 def _copy_fields(row: Cluster, spec: ClusterSpec, driver: type[Driver]) -> None:
     for name in _AS_WRITTEN:
         setattr(row, name, getattr(spec, name))
+    for name in _OPTIONAL_TEXT:
+        setattr(row, name, getattr(spec, name) or "")
     row.status = spec.status
     # Leaving the list out must never open a cluster.
     if "projects" in spec.model_fields_set and spec.projects != row.projects:

@@ -35,3 +35,8 @@ def outcome_unknown() -> Iterator[None]:
         yield
     except Unavailable as error:
         raise OutcomeUnknown(str(error)) from error
+
+
+def is_lost_contact(error: Exception) -> bool:
+    """A script that failed shows that its cluster answers."""
+    return isinstance(error, ClusterError) and not isinstance(error, ScriptFailed)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
+from math import ceil
 from typing import Any
 
 from django.db import transaction
@@ -65,7 +66,7 @@ def probe(cluster: Cluster, *, review: bool = False) -> bool:
         retry_at=None,
         probed_at=database.now(),
         inventory=[node.to_json() for node in nodes],
-        others=dict(seen - ours),
+        others={name: ceil(amount) for name, amount in (seen - ours).items()},
         probe_warnings=_stored(warnings),
     )
     if review or cluster.review_warnings is None:

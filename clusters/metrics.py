@@ -6,7 +6,7 @@ from jcs_common.runtime.metrics import Counter, Histogram
 
 CALL_SECONDS = Histogram("jcs_driver_call_seconds", "How long calls to a cluster took.", ("cluster", "call"))
 CALL_ERRORS = Counter("jcs_driver_errors_total", "Calls to a cluster that failed.", ("cluster", "call"))
-_CALLS = ("probe", "submit", "poll", "cancel", "read_logs", "read_short_logs", "list_owned", "cleanup")
+_CALLS = ("probe", "submit", "poll", "cancel", "read_logs", "read_short_logs", "read_tails", "list_owned", "cleanup")
 
 
 class _Measured:

@@ -7,6 +7,7 @@ from django.db import models
 
 from clusters.credentials import reveal
 from clusters.drivers.base import Abilities, ClusterConfig, Driver
+from clusters.drivers.containers import Runtime
 from clusters.drivers.registry import drivers
 from clusters.errors import Unavailable
 from clusters.metrics import measured
@@ -27,6 +28,11 @@ class Health(models.TextChoices):
     UNKNOWN = "unknown"
     HEALTHY = "healthy"
     UNREACHABLE = "unreachable"
+
+
+class BuildOn(models.TextChoices):
+    SHELL = "shell"
+    JOB = "job"
 
 
 class Cluster(models.Model):
@@ -56,6 +62,13 @@ class Cluster(models.Model):
     shell = models.CharField(blank=True)
     setup = models.TextField(blank=True)
     bootstrap = models.CharField(blank=True, help_text="A script's path; empty runs the command directly.")
+    build_on = models.CharField(
+        choices=BuildOn, blank=True, default="", db_default="", help_text="Empty for the default."
+    )
+    index_url = models.CharField(
+        blank=True, default="", db_default="", help_text="A mirror of the Python package index."
+    )
+    conda_channel = models.CharField(blank=True, default="", db_default="", help_text="A mirror of conda-forge.")
     region = models.CharField(blank=True)
     storage_type = models.CharField(blank=True)
     external_id = models.CharField(blank=True)
@@ -97,6 +110,14 @@ class Cluster(models.Model):
     def least_pause(self) -> timedelta:
         """The least time between two polls, or two probes, of the cluster."""
         return timedelta(seconds=self.poll_every or 0)
+
+    def builds_as_job(self, image: str = "") -> bool:
+        """Whether an environment is built through the cluster's own queue, rather than where its shell runs."""
+        has_pyxis, able = self.options.get("container_runtime") == Runtime.PYXIS, self.abilities
+        if self.build_on:
+            return self.build_on == BuildOn.JOB or (has_pyxis and bool(image))  # Only srun starts Pyxis's containers.
+        # A remote cluster's users must not run code on a machine of JCS.
+        return has_pyxis or (able.needs_this_machine and able.picks_nodes)
 
     def is_open_to(self, project: str) -> bool:
         return self.projects is None or project in self.projects

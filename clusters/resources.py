@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from fractions import Fraction
 from functools import lru_cache
 from math import ceil
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator, Field, WithJsonSchema
 
@@ -23,6 +24,7 @@ DEVICE_VARIABLES = {
     "gcu": "TOPS_VISIBLE_DEVICES",
 }
 MAX_DEVICES = 1024
+WHOLE = 1000  # A device, in thousandths.
 # MIG, or a profile such as 1g.5gb without its punctuation. A bare 1g must follow a model with MIG: 6G is memory too.
 _SLICE = re.compile(
     r"\b(?:mig ?)?(?P<profile>(?:[1-7]c ?)?[1-7]g ?[0-9]+gb)\b"
@@ -34,22 +36,39 @@ _SLICE = re.compile(
 class Accelerators:
     count: int
     types: tuple[str, ...] = ()  # Any of these will do; none means any type at all.
+    share: int = WHOLE  # Of each device.
 
     @classmethod
     def parse(cls, text: str) -> "Accelerators":
         names, colon, count = (part.strip() for part in text.rpartition(":"))
         types = tuple(name.strip() for name in names.split(",")) if colon else ()
-        if not re.fullmatch("[0-9]{1,9}", count) or not all(re.fullmatch(r"\w[\w .+-]{0,63}", t) for t in types):
+        is_number = re.fullmatch(r"[0-9]{1,9}|[0-9]{0,9}\.[0-9]{1,20}", count)
+        if not is_number or not all(re.fullmatch(r"\w[\w .+-]{0,63}", t) for t in types):
             raise ValueError(f"{shown(text)} is not a number of accelerators. Write it like 2, A100:2 or A100,H100:2.")
-        if int(count) > MAX_DEVICES:
+        if (amount := Fraction(count)) > MAX_DEVICES:
             raise ValueError(f"A node is limited to {MAX_DEVICES} accelerators of a kind.")
-        return cls(int(count), types)
+        if amount.denominator == 1:
+            return cls(int(amount), types)
+        if amount > 1:
+            raise ValueError(f"{count} is neither whole devices nor a share of one. Write it like 2 or 0.5.")
+        if amount * WHOLE < 1:
+            raise ValueError("The smallest share of a device is 0.001.")
+        return cls(1, types, int(amount * WHOLE))
+
+    @property
+    def amount(self) -> int:
+        return device_amount(self.count, self.share)
 
     def accepts(self, device_type: str) -> bool:
         return not self.types or any(_matches(wanted, device_type) for wanted in self.types)
 
     def __str__(self) -> str:
-        return f"{','.join(self.types)}:{self.count}" if self.types else str(self.count)
+        return f"{','.join(self.types)}:{float(self.amount):g}".removeprefix(":")
+
+
+def device_amount(count: int, share: int) -> int:
+    """Shares count as exact fractions, so that ten tenths fit a quota of one. They mix freely with integers."""
+    return count if share == WHOLE else cast(int, Fraction(count * share, WHOLE))
 
 
 @lru_cache(maxsize=4096)
@@ -91,6 +110,10 @@ class Resources:
         return sum(each.count for each in self.accelerators.values())
 
     @property
+    def gpu_share(self) -> int:
+        return self.accelerators["gpu"].share if "gpu" in self.accelerators else WHOLE
+
+    @property
     def whole_cpus(self) -> int:
         return max(ceil(self.cpu / 1000), 1)
 
@@ -100,7 +123,9 @@ class Resources:
         return self.accelerator_count or self.whole_cpus
 
     def amounts(self) -> dict[str, int]:
-        return {"cpu": self.cpu, "memory": self.memory} | {kind: each.count for kind, each in self.accelerators.items()}
+        return {"cpu": self.cpu, "memory": self.memory} | {
+            kind: each.amount for kind, each in self.accelerators.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -130,9 +155,12 @@ class Node:
     elastic: bool = False
     is_planned: bool = False  # An autoscaler would add it.
     counts_memory: bool = True  # Otherwise its scheduler does not know its memory, which then limits no job.
+    # In placement's picture of what is free: the GPUs that are partly taken, with the share that is left of each.
+    shared: Mapping[Device, int] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"devices": [asdict(device) for device in self.devices], "pools": list(self.pools)}
+        stored = {name: value for name, value in asdict(self).items() if name != "shared"}
+        return stored | {"devices": [asdict(device) for device in self.devices], "pools": list(self.pools)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Node":
@@ -154,9 +182,10 @@ def total_of(nodes: Iterable[Node]) -> Counter[str]:
     return total
 
 
-def in_cpus(amounts: Mapping[str, int]) -> dict[str, float]:
-    """As the API shows them: CPUs, not thousandths."""
-    return {name: amount / 1000 if name == "cpu" else amount for name, amount in amounts.items()}
+def in_cpus(amounts: Mapping[str, float]) -> dict[str, float]:
+    """As the API shows them: CPUs, not thousandths, and shares of GPUs as decimals."""
+    plain = {name: amount if isinstance(amount, int) else float(amount) for name, amount in amounts.items()}
+    return {name: amount / 1000 if name == "cpu" else amount for name, amount in plain.items()}
 
 
 def _reference(text: str) -> str:
@@ -165,10 +194,17 @@ def _reference(text: str) -> str:
     return text
 
 
+def _whole(text: str) -> str:
+    if Accelerators.parse(text).share < WHOLE:
+        raise ValueError("Only a gpu can be shared. Write a whole number.")
+    return text
+
+
 ImageReference = Annotated[str, Field(max_length=2000), AfterValidator(_reference)]
 _NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}]})
 Cpu = Annotated[str, canonical(parse_cpu, format_cpu), _NUMBER_OR_TEXT]
-AcceleratorCount = Annotated[str, canonical(Accelerators.parse, str), _NUMBER_OR_TEXT]
+GpuCount = Annotated[str, canonical(Accelerators.parse, str), _NUMBER_OR_TEXT]
+AcceleratorCount = Annotated[GpuCount, AfterValidator(_whole)]
 
 
 class ResourcesSpec(Schema):
@@ -176,7 +212,7 @@ class ResourcesSpec(Schema):
 
     cpu: Cpu | None = None
     memory: Size | None = None
-    gpu: AcceleratorCount | None = None
+    gpu: GpuCount | None = None
     npu: AcceleratorCount | None = None
     mlu: AcceleratorCount | None = None
     dcu: AcceleratorCount | None = None

@@ -1,14 +1,15 @@
 """A cluster, as operators write it."""
 
 import posixpath
+import re
 import shlex
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
 from clusters.drivers.registry import drivers
-from clusters.models import ClusterStatus
-from clusters.resources import DEVICE_VARIABLES, Accelerators, ResourcesSpec
+from clusters.models import BuildOn, ClusterStatus
+from clusters.resources import DEVICE_VARIABLES, WHOLE, Accelerators, ResourcesSpec
 from clusters.shells.ssh_spec import SshSpec
 from jcs_common.db.definitions import DefinitionSpec
 from jcs_common.errors import shown, unknown
@@ -20,6 +21,8 @@ def _one_type_each(capacity: ResourcesSpec) -> ResourcesSpec:
     for kind, text in capacity.as_text().items():
         if kind in DEVICE_VARIABLES and len(Accelerators.parse(text).types) > 1:
             raise FieldError("A capacity names one type, like A100:4.", kind)
+        if kind in DEVICE_VARIABLES and Accelerators.parse(text).share < WHOLE:
+            raise FieldError("A capacity counts whole devices.", kind)
     return capacity
 
 
@@ -35,6 +38,14 @@ def _within_an_hour(duration: str) -> str:
     return duration
 
 
+def _mirror(text: str) -> str:
+    if not re.fullmatch(r"(?:https?://[^\s/]|file:///)\S*", url := text.strip()) or not url.isprintable():
+        raise ValueError(f"{shown(text)} is not a URL, like https://mirror.example.org/simple or file:///data/simple.")
+    if "@" in url.split("/")[2]:
+        raise ValueError("This is shown to everyone, so it cannot hold a password. Put that in the account's ~/.netrc.")
+    return url
+
+
 def _direct(value: Any) -> Any:
     if isinstance(value, str) and value.strip().lower() != "direct":
         raise ValueError("This is `direct`, or {script: PATH}.")
@@ -47,6 +58,7 @@ def _all_or_names(value: Any) -> Any:
 
 _NAMES_OR_ALL = WithJsonSchema({"type": ["array", "string", "null"], "items": {"type": "string"}})
 Capacity = Annotated[ResourcesSpec, AfterValidator(_one_type_each)]
+Mirror = Annotated[str, Field(max_length=2000), AfterValidator(_mirror)]
 TypeName = Annotated[str, AfterValidator(_type_name)]
 
 
@@ -90,6 +102,11 @@ class ClusterSpec(DefinitionSpec):
     bootstrap: Annotated[Bootstrap | None, BeforeValidator(_direct)] = Field(
         None, description="`direct`, or `{script: PATH}` for a site that passes no environment to jobs."
     )
+    build_on: Annotated[BuildOn, keyword(BuildOn)] | None = Field(
+        None, description="Where environments are built: where its `shell` runs, or as a `job` in its own queue."
+    )
+    index_url: Mirror | None = Field(None, description="Its mirror of the Python package index.")
+    conda_channel: Mirror | None = Field(None, description="Its mirror of conda-forge.")
     region: str = Field("", description="A label for portals.")
     storage_type: str = Field("", description="A label for portals, which choose by it how to copy data.")
     external_id: str = Field("", max_length=128, description="What portals call it.")

@@ -144,6 +144,8 @@ class Workdir:
     def list_checkpoints(self) -> str:
         return f"{self.enter()}[ ! -d checkpoints ] || ls checkpoints"
 
-    def remove_checkpoints(self, job_keys: Iterable[str]) -> str:
-        removals = (f"remove {shlex.quote(self.checkpoint(job_key))} || exit\n" for job_key in job_keys)
-        return self.enter() + REMOVE_FUNCTION + "".join(removals)
+    def remove_checkpoints(self, keys: Iterable[str], *, with_restores: bool = False) -> str:
+        """`with_restores` also removes what was being restored under a key: `KEY-ID`, and its drafts."""
+        patterns = ("checkpoints/{}", "checkpoints/{}-*", "incoming/{}-*") if with_restores else ("checkpoints/{}",)
+        paths = " ".join(pattern.format(shlex.quote(key)) for key in keys for pattern in patterns)
+        return f'{self.enter()}{REMOVE_FUNCTION}for path in {paths}; do remove "$path" || exit; done'

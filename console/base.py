@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, final
 
 from django.contrib import admin
+from django.contrib.admin.utils import get_fields_from_path
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
+from django.forms import ModelForm
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from unfold.admin import ModelAdmin
 
-from console.links import page_of
+from console.access import Access, VisibleChoices, is_among
+from console.links import page_of, with_query
+from console.once import DONE_HEADER
 from console.operations import Operation
 from console.paging import InfinitePaginator
 from jcs_common.db import audit
@@ -34,7 +38,9 @@ def named_like(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
 
 
 class ReadOnlyAdmin(ModelAdmin):
+    access = Access()
     operations: Sequence[Operation] = ()
+    linked_by: Sequence[str] = ()  # The foreign keys by which other pages link to a part of the list.
     page_template = ""  # In place of Django's form.
     change_form_outer_before_template = "console/parts/toolbar.html"
     list_per_page = 50
@@ -45,7 +51,33 @@ class ReadOnlyAdmin(ModelAdmin):
     def page_context(self, request: HttpRequest, row: Any) -> Context:
         return {}
 
-    def search(self, rows: QuerySet[Any], term: str) -> QuerySet[Any] | None:
+    def rows(self) -> QuerySet[Any]:
+        """All that its pages can show to anyone."""
+        return self.model._default_manager.all()  # type: ignore[no-any-return]
+
+    @final
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return self.access.rows_for(self.access.read, request, self.rows())
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return is_among(request, self.access.read)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def get_list_filter(self, request: HttpRequest) -> list[Any]:
+        def is_relation(entry: Any) -> bool:
+            return isinstance(entry, str) and get_fields_from_path(self.model, entry)[-1].is_relation
+
+        return [(each, VisibleChoices) if is_relation(each) else each for each in self.list_filter]
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
+        """Django filters by any of a row's own fields, from which a member could work out those that are hidden."""
+        offered = [*self.linked_by, *(getattr(each, "parameter_name", each) for each in self.list_filter)]
+        is_offered = re.sub("(__id)?(__(exact|in|isnull|gte|lt))?$", "", lookup) in offered
+        return (is_offered or request.user.is_superuser) and super().lookup_allowed(lookup, value, request)
+
+    def search(self, request: HttpRequest, rows: QuerySet[Any], term: str) -> QuerySet[Any] | None:
         """For a large table, where Django's own search would read every row."""
         return None
 
@@ -58,19 +90,30 @@ class ReadOnlyAdmin(ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_operate_permission(self, request: HttpRequest) -> bool:
-        return bool(request.user.is_superuser)
+    def may_change(self, request: HttpRequest, *rows: Model, operation: Operation | None = None) -> bool:
+        """All of these rows; or without any, some row."""
+        who = (operation and operation.who) or self.access.change
+        return self.access.allows(who, request, *rows) if rows else is_among(request, who)
 
-    def get_paginator(self, request: HttpRequest, queryset: QuerySet[Any], per_page: int, *_: Any) -> InfinitePaginator:
+    def get_paginator(
+        self, request: HttpRequest, queryset: QuerySet[Any], per_page: int, *_: Any, **__: Any
+    ) -> InfinitePaginator:
         shown = request.GET.get("p", "")
         return InfinitePaginator(queryset, per_page, int(shown) if is_number(shown) and len(shown) < 9 else 1)
 
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response: HttpResponse = super().changelist_view(request, *args, **kwargs)
+        # An action can empty the last page. Django would then drop the list's filters along with the page.
+        if "p" in request.GET and response.headers.get("Location", "").endswith("?e=1"):
+            return HttpResponseRedirect(request.path + with_query(request.GET, p=None))
+        return response
+
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
-        found = self.search(queryset, term) if (term := search_term.strip()) else None
+        found = self.search(request, queryset, term) if (term := search_term.strip()) else None
         return super().get_search_results(request, queryset, search_term) if found is None else (found, False)
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
-        return {each.name: each.as_action() for each in self.operations if self.has_operate_permission(request)}
+        return {each.name: each.as_action() for each in self.operations if self.may_change(request, operation=each)}
 
     def get_urls(self) -> list[URLPattern]:
         return [self.route("<path:object_id>/do/<slug:name>/", self.operation_view, "do"), *super().get_urls()]
@@ -87,10 +130,10 @@ class ReadOnlyAdmin(ModelAdmin):
         return row
 
     def operation_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
-        if not self.has_operate_permission(request):
-            raise PermissionDenied
         if not (operation := next((each for each in self.operations if each.name == name), None)):
             raise Http404
+        if not self.may_change(request, operation=operation):
+            raise PermissionDenied
         if (row := self.get_object(request, object_id)) is None:
             return self._gone(request, object_id)
         return operation.run(self, request, [row], page_of(row))
@@ -100,8 +143,10 @@ class ReadOnlyAdmin(ModelAdmin):
             raise PermissionDenied
         if (row := self.get_object(request, object_id)) is None:
             return self._gone(request, object_id)
-        offered = [each for each in self.operations if self.has_operate_permission(request) and each.applies(row)]
-        context = {"buttons": [(each, page_of(row, "do", each.name)) for each in offered]}
+        may_change = self.may_change(request, row)
+        allowed = (each for each in self.operations if may_change and self.may_change(request, operation=each))
+        buttons = [(each, page_of(row, "do", each.name)) for each in allowed if each.applies(row)]
+        context = {"buttons": buttons, "may_change": may_change}
         if not self.page_template:
             return super().change_view(request, object_id, extra_context=context)  # type: ignore[no-any-return]
         return self.render(request, self.page_template, str(row), context | self.page_context(request, row), row)
@@ -114,7 +159,9 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def show_once(self, request: HttpRequest, row: Model, noun: str, secret: str) -> TemplateResponse:
         """Show the secret in this response, since a redirect would carry it through a cookie or the session table."""
-        return self.render(request, "console/shown_once.html", str(row), {"noun": noun, "secret": secret}, row)
+        response = self.render(request, "console/shown_once.html", str(row), {"noun": noun, "secret": secret}, row)
+        response.headers[DONE_HEADER] = page_of(row)
+        return response
 
     def _gone(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if request.headers.get("JCS-Refresh"):
@@ -122,16 +169,42 @@ class ReadOnlyAdmin(ModelAdmin):
         return self._get_obj_does_not_exist_redirect(request, self.opts, object_id)  # type: ignore[no-any-return]
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | QuerySet):
+        return sorted(map(str, value))
+    return value if value is None or isinstance(value, bool | int) else str(value)
+
+
 class AuditedAdmin(ModelAdmin):
-    """For other packages' models, which no service of ours writes."""
+    """For other packages' models, which no service of ours writes. They are for operators alone."""
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return bool(request.user.is_superuser)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return bool(request.user.is_superuser)
+
+    has_change_permission = has_delete_permission = has_view_permission
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return bool(request.user.is_superuser)
 
     def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         audit.record("create", obj)
         return super().log_addition(request, obj, message)
 
+    def construct_change_message(self, request: HttpRequest, form: Any, *args: Any, **kwargs: Any) -> Any:
+        # A password is changed by a form that is no model's, so its values are never among these.
+        names = form.changed_data if isinstance(form, ModelForm) else []
+        values = {
+            name: {"from": _plain(form.initial.get(name)), "to": _plain(form.cleaned_data[name])} for name in names
+        }
+        request.changed_values = values  # type: ignore[attr-defined]
+        return super().construct_change_message(request, form, *args, **kwargs)
+
     def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         if fields := [name for each in message for name in each.get("changed", {}).get("fields", [])]:
-            audit.record("update", obj, fields=fields)
+            audit.record("update", obj, fields=fields, **getattr(request, "changed_values", {}))
         return super().log_change(request, obj, message)
 
     def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:

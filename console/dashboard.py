@@ -9,7 +9,7 @@ from django.db.models import Count, Q
 from django.http import HttpRequest
 
 from clusters.models import Cluster
-from console import history
+from console import history, own_work
 from console.base import Context, frame_for
 from console.templatetags.console import span
 from inference.models import Instance, Service
@@ -38,10 +38,10 @@ class Vital:
 
 
 def add_overview(request: HttpRequest, context: Context) -> Context:
-    """It spans all projects, so other staff get only the list of what they may see."""
+    """It spans all projects, so anyone but an operator gets their own work instead."""
     context["frame"] = frame_for(request)
     if not request.user.is_superuser:
-        return context
+        return context | {"own": own_work.of(request)}
     period = asked if (asked := request.GET.get("period", "")) in history.PERIODS else "day"
     clusters, traffic, states = list(Cluster.objects.order_by("name")), Traffic.read(database.now()), Counter[str]()
     for (state, _, _), count in utilisation.unfinished_jobs().items():

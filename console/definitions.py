@@ -1,36 +1,48 @@
-"""Pages for what operators define. They go through the API's own validation."""
+"""Pages for what is defined by name. They go through the API's own validation."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from pydantic import BaseModel
 
 from accounts.access import Caller
 from accounts.authentication import admin_caller
-from accounts.models import DEFAULT_PROJECT, Project
+from accounts.models import DEFAULT_PROJECT
+from console.access import Who, projects_of
 from console.base import Context, ReadOnlyAdmin
 from console.links import page_of
+from console.merging import merged
 from console.operations import Operation
 from console.spec_forms import DocumentForm, Layout, SpecForm, YamlForm
 from console.widgets import as_yaml
 from jcs_common.db.definitions import Definition, lock_definitions
 from jcs_common.errors import Invalid, NotFound, UserError
 from jcs_common.formats.documents import load_one
+from jcs_common.formats.schema import given
 
 KindFor = Callable[[Caller], Definition[Any, Any]]
 
 
-def project_names() -> list[str]:
-    return sorted(Project.objects.values_list("name", flat=True), key=lambda name: (name != DEFAULT_PROJECT, name))
+def project_names(request: HttpRequest, who: Who = Who.MEMBERS) -> list[str]:
+    return sorted((each.name for each in projects_of(request, who)), key=lambda name: (name != DEFAULT_PROJECT, name))
 
 
-def deleting(kind_for: KindFor, warning: str) -> Operation:
+def deleting(kind_for: KindFor, warning: str, dependants: Callable[[Any], Iterable[str]] = lambda row: ()) -> Operation:
     return Operation(
-        "delete", "Delete", "delete", lambda row, caller: kind_for(caller).delete(row), "Deleted", warning, removes=True
+        "delete",
+        "Delete",
+        "delete",
+        lambda row, caller: kind_for(caller).delete(row),
+        "Deleted",
+        warning,
+        consequences=dependants,
+        removes=True,
     )
 
 
@@ -46,6 +58,10 @@ def setting_status(kind_for: KindFor, status: str, name: str, label: str, icon: 
     return Operation(name, label, icon, act, f"Now {status}", warning, applies=lambda row: row.status != status)
 
 
+def _stated(spec: BaseModel) -> dict[str, Any]:
+    return spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"kind"})
+
+
 class DefinitionAdmin(ReadOnlyAdmin):
     kind_for: ClassVar[KindFor]
     layout: ClassVar[Layout] = Layout()
@@ -58,14 +74,15 @@ class DefinitionAdmin(ReadOnlyAdmin):
         return type(self).kind_for(admin_caller(request))
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.has_operate_permission(request)
+        return self.may_change(request)
 
     def stored(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         return self.kind(request).describe(row)
 
     def page_context(self, request: HttpRequest, row: Any) -> Context:
-        """Options and setup lines are for operators alone, as in the API."""
-        return {"definition": self._yaml(request, row) if self.has_operate_permission(request) else ""}
+        """The options and setup lines of what all projects share are for operators alone, as in the API."""
+        is_shown = request.user.is_superuser or self.access.read != Who.EVERYONE
+        return {"definition": self._yaml(request, row) if is_shown else ""}
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return self._edit(request, None)
@@ -86,7 +103,7 @@ class DefinitionAdmin(ReadOnlyAdmin):
         )
 
     def _edit(self, request: HttpRequest, row: Any) -> HttpResponse:
-        if not self.has_operate_permission(request):
+        if not (self.may_change(request, row) if row else self.has_add_permission(request)):
             raise PermissionDenied
         kind, posted = self.kind(request), request.POST if request.method == "POST" else None
         is_yaml = request.GET.get("edit") == "yaml" or "definition" in request.POST
@@ -95,7 +112,8 @@ class DefinitionAdmin(ReadOnlyAdmin):
             form = YamlForm(posted, initial={"definition": self._yaml(request, row) if row else self.example})
         else:
             stored, fixed = (self.stored(request, row), ["name", "project"]) if row else ({}, [])
-            form = SpecForm(posted, kind.spec, self.layout, stored, fixed)
+            choices = {**self.layout.choices, "project": lambda: project_names(request, self.access.change)}
+            form = SpecForm(posted, kind.spec, replace(self.layout, choices=choices), stored, fixed)
         if form.is_valid():
             try:
                 return self._save(request, kind, form, row)
@@ -118,9 +136,11 @@ class DefinitionAdmin(ReadOnlyAdmin):
                 lock_definitions()
                 opened = kind.parse(load_one(request.POST["as_opened"].encode(), settings.JCS_LIMITS).data)
                 current = self.stored(request, self.row_to_show(request, str(row.pk)))
-                # What this form left alone may have been changed by someone else since, as by a drain.
-                untouched = (name for name in type(spec).model_fields if getattr(spec, name) == getattr(opened, name))
-                spec = kind.parse(document.data | {name: current.get(name) for name in untouched})
+                if (latest := kind.parse(current)) != opened:
+                    # A typed default can differ from a field that is left out, as a cluster's `projects: all` does.
+                    defaults = (given(spec).keys() - _stated(spec).keys()) & document.data.keys()
+                    joined = merged(_stated(opened), _stated(spec), _stated(latest))
+                    spec = kind.parse({name: document.data[name] for name in defaults} | joined)
             for name, value in kind.identity(spec).items() if row else ():
                 if getattr(row, name) != value:
                     raise Invalid(f"A {name} cannot be changed.", attr=name)

@@ -1,6 +1,6 @@
 """A task's dependencies, laid out from left to right. A sweep is one box."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -11,12 +11,13 @@ from django.db.models import Case, F, When
 from django.utils.text import Truncator
 
 from console.links import page_of
+from console.members import Tally
 from jobs.models import Dependency, Job, Sweep, Task
-from jobs.states import task_state
 
 MOST_BOXES = 200
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 176, 48, 56, 16
 _PITCH, _LANE = _WIDTH + _GAP_X, 14
+_TRIED = ("succeeded", "pruned", "failed")
 _Key = tuple[int | None, int | None]  # A job's id, or a sweep's.
 
 
@@ -48,16 +49,14 @@ class Graph:
     box_size = _WIDTH, _HEIGHT
 
 
-def members_page(sweep: Sweep) -> str:
-    return f"{page_of(Job, 'changelist')}?sweep__id__exact={sweep.pk}"
-
-
-def graph_of(task: Task, jobs: Sequence[Job], sweeps: Mapping[Sweep, Counter[str]]) -> Graph:
+def graph_of(task: Task, jobs: Sequence[Job], sweeps: Mapping[Sweep, Tally]) -> Graph:
     """`jobs` are all that are in no sweep."""
     boxes: dict[_Key, Box] = {(job.pk, None): Box(job.name, job.state, job.state, page_of(job)) for job in jobs}
-    for sweep, counts in sweeps.items():
-        detail = f"{counts['succeeded']:,} of {sweep.size:,} succeeded"
-        boxes[None, sweep.pk] = Box(sweep.name, task_state(counts), detail, members_page(sweep))
+    for sweep, tally in sweeps.items():
+        detail = f"{tally.counts['succeeded']:,} of {sweep.size:,} succeeded"
+        if sweep.search and tally.counts["succeeded"]:  # Trials that were pruned are no shortfall.
+            detail = f"{sum(tally.counts[each] for each in _TRIED):,} of {sweep.size:,} trials done"
+        boxes[None, sweep.pk] = Box(sweep.name, tally.state, detail, page_of(sweep))
     needs: dict[_Key, list[_Key]] = {key: [] for key in boxes}
     single = Case(When(job__sweep=None, then=F("job")))
     rows = Dependency.objects.filter(job__task=task).values_list(single, "job__sweep", "needs", "needs_sweep")

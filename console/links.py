@@ -1,4 +1,5 @@
 from django.db.models import Model
+from django.http import QueryDict
 from django.urls import reverse
 from django.utils.html import format_html
 
@@ -6,6 +7,14 @@ from django.utils.html import format_html
 def page_of(what: Model | type[Model], page: str = "change", *arguments: object) -> str:
     row = [what.pk] if isinstance(what, Model) else []
     return reverse(f"admin:{what._meta.app_label}_{what._meta.model_name}_{page}", args=[*row, *arguments])
+
+
+def with_query(query: QueryDict, **changes: int | str | list[str] | None) -> str:
+    """A link to the same page. None removes a parameter."""
+    changed = query.copy()
+    for name, value in changes.items():
+        changed.setlist(name, value if isinstance(value, list) else [] if value is None else [str(value)])
+    return f"?{changed.urlencode()}"
 
 
 def link_to(row: Model, text: object = None) -> str:

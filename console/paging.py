@@ -24,6 +24,7 @@ class InfinitePaginator(Paginator[Any]):
     template_name = "console/parts/pages.html"
 
     def __init__(self, rows: QuerySet[Any], per_page: int, shown: int) -> None:
+        rows = rows if rows.ordered else rows.order_by("-pk")  # An autocomplete asks for no order.
         if rows.query.order_by == ("-pk",) and isinstance(rows.model._meta.pk, AutoField):
             rows = with_position(rows).order_by(f"-{POSITION}")
         super().__init__(rows, per_page)

@@ -133,6 +133,7 @@ class DocumentForm(forms.Form):
             while path and path not in self.fields:
                 path = path.rpartition(".")[0]
             within = (problem.attr or "").removeprefix(path).removeprefix(".")
+            within = "" if path and within.isdecimal() else within  # The sentence names the item of the list.
             self.add_error(path or None, str(replace(problem, attr=within)))
 
     def sections(self) -> list[tuple[str, list[forms.BoundField], bool]]:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from django.apps import apps
 from django.http import HttpRequest
 from django.templatetags.static import static
 from django.urls import reverse_lazy
@@ -13,7 +14,9 @@ _NAVIGATION = {
         ("Tasks", "assignment", "jobs.task"),
         ("Jobs", "terminal", "jobs.job"),
         ("Services", "hub", "inference.service"),
+        ("Schedules", "schedule", "experiments.schedule"),
         ("Packages", "package_2", "storage.package"),
+        ("Environments", "deployed_code", "storage.build"),
     ],
     "Resources": [
         ("Clusters", "dns", "clusters.cluster"),
@@ -32,18 +35,21 @@ _NAVIGATION = {
     "System": [
         ("Events", "bolt", "events.event"),
         ("Audit trail", "history", "events.auditentry"),
-        ("Schedule", "schedule", "django_celery_beat.periodictask"),
+        ("Mail", "mail", "experiments.notice"),
+        ("Beat", "timer", "django_celery_beat.periodictask"),
     ],
 }
 
 
-def _may_view(permission: str, request: HttpRequest) -> bool:
-    return request.user.has_perm(permission)
+def _may_view(model: str, request: HttpRequest) -> bool:
+    from django.contrib import admin
+
+    return admin.site.get_model_admin(apps.get_model(model)).has_view_permission(request)
 
 
 def _item(title: str, icon: str, model: str) -> dict[str, Any]:
     link = reverse_lazy(f"admin:{model.replace('.', '_')}_changelist")
-    return {"title": title, "icon": icon, "link": link, "permission": partial(_may_view, model.replace(".", ".view_"))}
+    return {"title": title, "icon": icon, "link": link, "permission": partial(_may_view, model)}
 
 
 UNFOLD = {
@@ -54,6 +60,7 @@ UNFOLD = {
     "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": lambda _: static("console/icon.svg")}],
     "SHOW_HISTORY": False,  # The audit trail has this history, and also changes made through the API.
     "STYLES": [lambda _: static("console/console.css")],
+    "SCRIPTS": [lambda _: static("console/forms.js")],
     "DASHBOARD_CALLBACK": "console.dashboard.add_overview",
     "ACCOUNT": {
         "navigation": [
@@ -64,7 +71,12 @@ UNFOLD = {
     "SIDEBAR": {
         "show_all_applications": True,
         "navigation": [
-            {"items": [{"title": "Overview", "icon": "dashboard", "link": reverse_lazy("admin:index")}]},
+            {
+                "items": [
+                    {"title": "Overview", "icon": "dashboard", "link": reverse_lazy("admin:index")},
+                    {"title": "Usage", "icon": "bar_chart", "link": reverse_lazy("usage")},
+                ]
+            },
             *({"title": title, "items": [_item(*each) for each in pages]} for title, pages in _NAVIGATION.items()),
         ],
     },

@@ -15,7 +15,7 @@ groups:
         expr: jcs_job_loop_age_seconds > 60
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "The job loop has stopped. Check beat, the step workers and the schedule."}
+        annotations: {summary: "The job loop has stopped. Check beat, the step workers and the console's Beat page."}
       - alert: JcsProcessMissing
         expr: jcs_processes == 0
         for: 2m
@@ -41,6 +41,10 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations: {summary: "A job has waited for over a day in the queue {{ $labels.queue }}."}
+      - alert: JcsBudgetNearlySpent
+        expr: jcs_queue_spent_hours >= 0.8 * jcs_queue_budget_hours
+        labels: {severity: info}
+        annotations: {summary: "The queue {{ $labels.queue }} has spent 80% or more of its {{ $labels.resource }}."}
       - alert: JcsServiceDown
         expr: jcs_service_instances{state="ready"} == 0 and on (project, service) jcs_service_instances_wanted > 0
         for: 20m

@@ -9,9 +9,9 @@ import logging
 import random
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -21,7 +21,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
 from events import celery_tasks, hosts, sending
-from events.models import Delivery, DeliveryState, Event, Webhook, WebhookStatus
+from events.models import Delivery, DeliveryState, Event, Webhook, WebhookFormat, WebhookStatus
 from events.sending import Message, Result
 from events.serializers import EventSerializer
 from jcs_common import credentials
@@ -33,13 +33,20 @@ from jcs_common.runtime.limiter import Limiter
 
 logger = logging.getLogger(__name__)
 
-_BATCH = 200
+_BATCH, _SLACK_BATCH = 200, 5  # Each message for Slack may read a log, and Slack takes about one a second.
 _ATTEMPTS_KEPT = 20
 _CLAIMED_FOR = timedelta(seconds=sending.LONGEST_BATCH + sending.TIMEOUT + 5)
 _LONGEST_REST, _LONGEST_RETRY = 60, 600  # Longest back-off in seconds: for a webhook, and for one delivery.
 _JITTER = 0.2
 _connections = threading.Semaphore(4)
+_rendering = threading.Semaphore(2)  # Apart from `_connections`, because the store that has a log may hang.
 _limiter = Limiter()
+
+Render = Callable[[Event], str | None]  # Gives an event's body, or None if the event is worth no message.
+
+
+class NotReady(Exception):
+    """A `Render` asks to be called again in a moment."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class _Batch:
     webhook: Webhook
     deliveries: list[Delivery]
     claimed_at: datetime
+    bodies: dict[int, str] = field(default_factory=dict)  # By event id, in place of the event's object.
 
 
 def enqueue_due() -> None:
@@ -54,25 +62,29 @@ def enqueue_due() -> None:
         celery_tasks.DELIVER.enqueue(webhook_id)
 
 
-def start(webhook_id: int) -> None:
+def start(webhook_id: int, for_slack: Render) -> None:
     if _due().filter(pk=webhook_id).exists():
-        work = partial(_limiter.run, webhook_id, 1, partial(_deliver_or_log, webhook_id))
+        work = partial(_limiter.run, webhook_id, 1, partial(_deliver_or_log, webhook_id, for_slack))
         threading.Thread(target=work, name="webhook", daemon=True).start()
 
 
-def _deliver_or_log(webhook_id: int) -> None:
+def _deliver_or_log(webhook_id: int, for_slack: Render) -> None:
     try:
-        deliver(webhook_id)
+        deliver(webhook_id, for_slack)
     except database.DATABASE_DOWN as error:
         logger.warning("Webhook %s waits for the database: %s", webhook_id, str(error).partition("\n")[0])
     except Exception:
         logger.exception("Could not deliver to webhook %s", webhook_id)
 
 
-def deliver(webhook_id: int) -> None:
+def deliver(webhook_id: int, for_slack: Render) -> None:
+    """`for_slack` comes from above, because a readable message needs more than this app knows."""
     with _briefly_connected():
         batch = _claim(webhook_id)
     while batch:
+        if batch.webhook.format == WebhookFormat.SLACK:
+            with _briefly_connected(_rendering):
+                batch = _render(batch, for_slack)
         results = _send(batch)
         with _briefly_connected():
             _record(batch, results)
@@ -93,8 +105,8 @@ def redeliver(webhook: Webhook, only: Delivery | None = None) -> int:
 
 
 @contextmanager
-def _briefly_connected() -> Iterator[None]:
-    with _connections:
+def _briefly_connected(limit: threading.Semaphore = _connections) -> Iterator[None]:
+    with limit:
         try:
             yield
         finally:
@@ -112,7 +124,32 @@ def _claim(webhook_id: int) -> _Batch | None:
     if not (webhook := Webhook.objects.filter(pk=webhook_id, lease_token=token).first()):
         return None
     due = webhook.deliveries.filter(due_at__lte=Now()).select_related("event__project").order_by("due_at", "pk")
-    return _Batch(webhook, list(due[:_BATCH]), database.now())
+    size = _SLACK_BATCH if webhook.format == WebhookFormat.SLACK else _BATCH
+    return _Batch(webhook, list(due[:size]), database.now())
+
+
+def _render(batch: _Batch, render: Render) -> _Batch:
+    """The batch, without the deliveries that have no body now."""
+    bodies = {}
+    for delivery in batch.deliveries:
+        row = Delivery.objects.filter(pk=delivery.pk, state=DeliveryState.PENDING)
+        try:
+            if body := render(delivery.event):
+                bodies[delivery.event_id] = body
+            else:
+                row.delete()
+        except NotReady:
+            row.update(due_at=Now() + timedelta(seconds=1))
+        except database.DATABASE_DOWN:
+            raise
+        except Exception:
+            logger.exception("Could not write a message about event %s", delivery.event_id)
+            row.update(due_at=Now() + timedelta(seconds=_LONGEST_RETRY))
+    # A slow store can outlast the claim, and Slack would show the messages of both workers.
+    claimed = Webhook.objects.filter(pk=batch.webhook.pk, lease_token=batch.webhook.lease_token)
+    if not claimed.update(due_at=Now() + _CLAIMED_FOR):
+        bodies = {}
+    return replace(batch, deliveries=[each for each in batch.deliveries if each.event_id in bodies], bodies=bodies)
 
 
 def _send(batch: _Batch) -> list[Result]:
@@ -121,17 +158,19 @@ def _send(batch: _Batch) -> list[Result]:
         return [Result(error=objection)]
     try:
         secrets = list(credentials.load(webhook.credentials).values())
+        url = next(iter(credentials.load(webhook.url_credentials).values()), webhook.url)
     except CannotDecrypt as error:
         return [Result(error=str(error))]
     if webhook.old_secret_until and webhook.old_secret_until > batch.claimed_at:
         with suppress(CannotDecrypt):
             secrets += credentials.load(webhook.old_credentials).values()
-    return sending.send(webhook.url, secrets, [_message(each.event) for each in batch.deliveries])
+    messages = [_message(each.event, batch.bodies.get(each.event_id)) for each in batch.deliveries]
+    return [replace(each, error=each.error.replace(url, webhook.url)) for each in sending.send(url, secrets, messages)]
 
 
-def _message(event: Event) -> Message:
+def _message(event: Event, body: str | None) -> Message:
     # Ids repeat after a restore from backup, and a receiver would then drop new events as repeats.
-    return Message(f"evt_{event.pk}_{event.timestamp:%Y%m%d%H%M%S%f}", json.dumps(EventSerializer(event).data))
+    return Message(f"evt_{event.pk}_{event.timestamp:%Y%m%d%H%M%S%f}", body or json.dumps(EventSerializer(event).data))
 
 
 @transaction.atomic

@@ -10,12 +10,12 @@ from fnmatch import fnmatchcase
 from django.db import connection
 
 from events import celery_tasks
-from events.models import Delivery, Event, Webhook, WebhookStatus
+from events.models import Delivery, Event, Webhook, WebhookFormat, WebhookStatus
 from jcs_common.db import sql
 from jcs_common.db.database import insert_rows
 
 _BATCH = 1000
-_WEBHOOK = sql.Columns(Webhook, only=["project", "events", "status"])
+_WEBHOOK = sql.Columns(Webhook, only=["project", "events", "status", "format"])
 _FIRST_KEY = 1 << 62  # Far above the keys of `lock_until_commit`.
 _LAST_ID = "coalesce(pg_sequence_last_value(pg_get_serial_sequence('events_event', 'id')), 0)"
 _LOWEST_MARK = f"""
@@ -37,7 +37,8 @@ def write(events: Sequence[Event]) -> None:
     insert_rows(events)
     projects = {event.project_id for event in events if event.project_id}
     for webhook in _WEBHOOK.select("WHERE project_id = ANY(%(projects)s)", projects=projects):
-        own = (event for event in events if event.project_id == webhook.project_id)
+        takes = WebhookFormat(webhook.format).takes
+        own = (event for event in events if event.project_id == webhook.project_id and takes(event.type))
         wanted = (event for event in own if any(fnmatchcase(event.type, each) for each in webhook.events))
         added = Delivery.objects.bulk_create([Delivery(webhook=webhook, event=event) for event in wanted], _BATCH)
         if added and webhook.status == WebhookStatus.ACTIVE:

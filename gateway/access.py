@@ -16,7 +16,7 @@ from jcs_common.errors import NotFound, shown
 
 
 def project_for(table: Table, request: web.BaseRequest, name: str | None) -> str:
-    access = _access(table, request)
+    access = access_of(table, request)
     if (project := name or access.default_project) not in access.projects:
         advice = "" if name else " Name one in the header OpenAI-Project."
         raise NotFound(f"This token has no project {shown(project)}.{advice}", code="unknown_project")
@@ -29,7 +29,7 @@ def _secret_of(request: web.BaseRequest) -> str | None:
     return request.headers.get("X-Api-Key", "").strip() or websockets.token_offered(request)
 
 
-def _access(table: Table, request: web.BaseRequest) -> Access:
+def access_of(table: Table, request: web.BaseRequest) -> Access:
     table.require_routes()
     if (secret := _secret_of(request)) is None:
         raise Unauthenticated("Send a token of JCS, as Authorization: Bearer TOKEN or as x-api-key: TOKEN.")

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from math import inf
@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from django.db.models.functions import Now
 
 from accounts.access import default_project_among
-from accounts.models import Project, Scope
+from accounts.models import Project, Role, Scope
 from accounts.tokens import usable_tokens
 from clusters.endpoints import LOOPBACK, Location, Way
 from clusters.models import Cluster
@@ -27,7 +27,7 @@ JOIN accounts_project project ON project.id = service.project_id
 LEFT JOIN inference_revision revision ON revision.id = service.revision_id
 WHERE service.deleted_at IS NULL
 """
-_MEMBERSHIPS = "SELECT user_id, name FROM accounts_membership JOIN accounts_project project ON project.id = project_id"
+_MEMBERSHIPS = "SELECT user_id, name, role FROM accounts_membership JOIN accounts_project p ON p.id = project_id"
 _OF_TOKEN = (
     "digest",
     "user",
@@ -72,9 +72,11 @@ class Access:
     projects: frozenset[str]
     default_project: str
     is_operator: bool
+    user: int
+    member_of: frozenset[str]  # The projects in which it is more than a viewer.
 
     def tied_to(self, project: str) -> "Access":
-        return Access(self.projects & {project}, project, is_operator=False)
+        return Access(self.projects & {project}, project, False, self.user, self.member_of & {project})
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Directory:
     services: list[Listing]
     tokens: Mapping[str, Credential]  # By digest.
     users: Mapping[str, Access]  # By name, for portals to act for.
+    visitors: Mapping[int, Access]  # By id: the active users among those asked for.
 
 
 class Registry:
@@ -101,13 +104,14 @@ class Registry:
         self._clusters: dict[int, Cluster] = {}
         self._is_registered = False
 
-    def read(self) -> Directory:
+    def read(self, visitors: Collection[int] = ()) -> Directory:
         as_of = database.now()
         if not self._is_registered:  # Register before taking any route, or a drain would not wait for this gateway.
             self.report(as_of, {}, {})
         services = _SERVICE.select(_NOT_DELETED)
         routes = self._routes() if services else {}
-        return Directory(as_of, [_listing(each, routes.get(each.pk, [])) for each in services], *_tokens_and_users())
+        listings = [_listing(each, routes.get(each.pk, [])) for each in services]
+        return Directory(as_of, listings, *_tokens_and_users(visitors))
 
     def report(
         self, as_of: datetime, held: Mapping[int, int], load: Mapping[int, float], is_urgent: bool = False
@@ -156,21 +160,28 @@ def _listing(service: Service, routes: list[Route]) -> Listing:
     )
 
 
-def _tokens_and_users() -> tuple[dict[str, Credential], dict[str, Access]]:
-    everything, of_user = frozenset(sql.column("SELECT name FROM accounts_project")), defaultdict(set)
-    for user, project in sql.rows(_MEMBERSHIPS):
-        of_user[user].add(project)
+def _tokens_and_users(visitors: Collection[int]) -> tuple[dict[str, Credential], dict[str, Access], dict[int, Access]]:
+    everything, of_user = (
+        frozenset(sql.column("SELECT name FROM accounts_project")),
+        defaultdict[int, dict[str, str]](dict),
+    )
+    for user, project, role in sql.rows(_MEMBERSHIPS):
+        of_user[user][project] = role
 
     def access(user: int, is_operator: bool, own: str | None = None) -> Access:
         projects = everything if is_operator else frozenset(of_user[user])
-        return Access(projects, own or default_project_among(projects), is_operator)
+        member_of = everything if is_operator else frozenset(p for p in projects if of_user[user][p] != Role.VIEWER)
+        return Access(projects, own or default_project_among(projects), is_operator, user, member_of)
 
     tokens = {}
     for digest, user, is_operator, own, expiry, is_portal, is_tied, scope in usable_tokens().values_list(*_OF_TOKEN):
         reach = access(user, is_operator, own).tied_to(own) if is_tied else access(user, is_operator, own)
         expires_at = expiry.timestamp() if expiry else inf
         tokens[digest] = Credential(reach, own, expires_at, is_portal, is_tied, may_call=scope != Scope.READ)
-    if not any(token.is_portal for token in tokens.values()):
-        return tokens, {}
-    users = User.objects.filter(is_active=True).values_list("username", "pk", "is_superuser")
-    return tokens, {name: access(user, is_operator) for name, user, is_operator in users}
+    has_portal = any(token.is_portal for token in tokens.values())
+    if not (has_portal or visitors):
+        return tokens, {}, {}
+    active = User.objects.filter(is_active=True).values_list("username", "pk", "is_superuser")
+    rows = active if has_portal else active.filter(pk__in=visitors)
+    users = {name: access(user, is_operator) for name, user, is_operator in rows}
+    return tokens, users, {each.user: each for each in users.values()}

@@ -1,14 +1,16 @@
 """Takes one request to an instance, and its answer back. A request that may have arrived is never sent again."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from aiohttp import web
 from multidict import CIMultiDict
 
+from accounts.sites import Site
 from clusters.drivers.kubernetes import proxy
 from clusters.endpoints import Location, Way
 from gateway import origins, redirects, websockets
@@ -16,9 +18,10 @@ from gateway.bodies import KEPT_FOR_RETRY, Body
 from gateway.errors import Dropped
 from gateway.messages import answer_headers, request_headers
 from gateway.pools import Pool
+from gateway.sites import headers as site_headers
 from inference.links import BROKEN, SWITCHING, Answer, Link, NeverSent
 from inference.metrics import count_request
-from jcs_common.errors import UserError
+from jcs_common.errors import Invalid, UserError
 
 _CLIENT_LEFT = 499
 _READ_WHOLE = 1 << 16  # An answer up to this size goes back in one write.
@@ -33,6 +36,7 @@ class Call:
     is_allowed: Callable[[web.BaseRequest, str], bool]  # Whether a WebSocket to this project may stay open.
     prefix: str = ""  # What was taken off the path.
     model: str | None = None
+    site: Site | None = None  # Set if a browser asks at the service's own host name.
     switched_at: float | None = None  # When it became a WebSocket.
 
 
@@ -70,9 +74,10 @@ async def _forward(call: Call) -> web.StreamResponse:
             if not ((upstream := pool.least_busy(call.model)) and (link := upstream.link)):
                 await pool.await_change(call.model, deadline)
                 continue
+            target, sent = _from_browser(call, call.site, headers, link) if call.site else (call.target, headers)
             upstream.begin_request(link)
             try:
-                with await _send(link, request.method, call.target, headers, body) as answer:
+                with await send(link, request.method, target, sent, body) as answer:
                     upstream.failures, upstream.problem = 0, ""
                     return await _relay(call, answer, link, upstream.route.location)
             except NeverSent as error:
@@ -85,7 +90,15 @@ async def _forward(call: Call) -> web.StreamResponse:
         pool.gauge.add(-1)
 
 
-async def _send(link: Link, method: str, target: str, headers: CIMultiDict[str], body: Body) -> Answer:
+def _from_browser(call: Call, site: Site, headers: CIMultiDict[str], link: Link) -> tuple[str, CIMultiDict[str]]:
+    sent = site_headers.for_site(headers, site, link.host)
+    if link.way == Way.POD_PROXY:  # There, Authorization is for the API server.
+        return redirects.without_pod_proxy(call.target), sent
+    sent.update(site_headers.own_authorization(call.request.headers))
+    return call.target, sent
+
+
+async def send(link: Link, method: str, target: str, headers: CIMultiDict[str], body: Body) -> Answer:
     try:
         return await link.request(method, target, headers, body.to_send())
     except BROKEN:
@@ -94,14 +107,23 @@ async def _send(link: Link, method: str, target: str, headers: CIMultiDict[str],
 
 
 async def _relay(call: Call, answer: Answer, link: Link, instance: Location) -> web.StreamResponse:
-    request, headers, size = call.request, answer_headers(answer.headers), answer.size
-    origins.mark(request, headers)
+    request, headers, project = call.request, answer_headers(answer.headers), call.pool.listing.project
+    if call.site:
+        site_headers.confine(headers)
+    else:
+        origins.mark(request, headers)
     if "Location" in headers:
         headers["Location"] = _redirect(call, headers["Location"], link, instance)
     if answer.status == SWITCHING:
-        call.switched_at, project = time.monotonic(), call.pool.listing.project
+        call.switched_at = time.monotonic()
         return await websockets.relay(request, answer, headers, lambda: call.is_allowed(request, project))
-    if size is not None and size <= _READ_WHOLE:
+    return await relay_body(request, answer, headers, link)
+
+
+async def relay_body(
+    request: web.BaseRequest, answer: Answer, headers: CIMultiDict[str], link: Link
+) -> web.StreamResponse:
+    if answer.size is not None and answer.size <= _READ_WHOLE:
         try:
             content = answer.content.read_nowait() if answer.content.is_eof() else await answer.content.read()
         except BROKEN:
@@ -127,4 +149,12 @@ def _redirect(call: Call, location: str, link: Link, instance: Location) -> str:
     prefix = call.prefix or f"/services/{quote(listing.project)}/{quote(listing.name)}"
     hosts = link.host, instance.authority, request.headers.get("Host", ""), request.headers.get("X-Forwarded-Host", "")
     own, is_pod = {host.lower() for host in hosts}, link.way == Way.POD_PROXY
+    if call.site:
+        return redirects.on_own_host(location, own, instance.port, prefix, is_pod=is_pod)
     return redirects.through_gateway(location, request.rel_url.raw_path, prefix, own, instance.port, is_pod=is_pod)
+
+
+def check_path(target: str) -> None:
+    """Behind Kubernetes' proxy, a path with `..` would lead to the API server itself."""
+    if ".." in (path := unquote(target.partition("?")[0])) and ".." in re.split(r"[/\\]", path):
+        raise Invalid("A path cannot contain '..'.")

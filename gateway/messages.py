@@ -3,7 +3,6 @@
 import re
 
 from aiohttp import web
-from django.conf import settings
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from accounts import tokens
@@ -16,6 +15,7 @@ _NOT_FOR_INSTANCES = re.compile(
     f"{_HOP_BY_HOP}|authorization|expect|host|jcs-act-as|x-forwarded-prefix.*|impersonate-.*|x-remote-.*",
     re.IGNORECASE,
 )
+OWN_COOKIE = re.compile(r"(?:__Host-)?jcs_(?:session|csrf|visit)\s*=")
 
 
 def request_headers(request: web.BaseRequest, prefix: str) -> CIMultiDict[str]:
@@ -36,10 +36,9 @@ def request_headers(request: web.BaseRequest, prefix: str) -> CIMultiDict[str]:
 
 
 def _others_cookies(lines: list[str]) -> str:
-    """The cookies without the admin's session and CSRF cookies, which a browser sends to every port of the host."""
-    ours = f"{settings.SESSION_COOKIE_NAME}=", f"{settings.CSRF_COOKIE_NAME}="
+    """The cookies without JCS's own. A browser sends the admin's to every port of the host."""
     cookies = (each.strip() for line in lines for each in line.split(";"))
-    return "; ".join(each for each in cookies if not each.startswith(ours))
+    return "; ".join(each for each in cookies if not OWN_COOKIE.match(each))
 
 
 def answer_headers(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

@@ -34,6 +34,29 @@ def through_gateway(location: str, asked: str, prefix: str, hosts: Collection[st
     return url._replace(scheme="", netloc="", path=path).geturl()
 
 
+def on_own_host(location: str, hosts: Collection[str], port: int, prefix: str = "", *, is_pod: bool = False) -> str:
+    """The same for an app or a service at its own host name, where its paths have no prefix."""
+    try:
+        url = urlsplit(location)
+        if not _is_own(url, hosts, port) or not (url.netloc or url.path.startswith("/")):
+            return location
+    except ValueError:
+        return location
+    path = url.path[added.end() :] if is_pod and (added := _POD_PROXY.match(url.path)) else url.path
+    return url._replace(scheme="", netloc="", path=_dotted(without_prefix(path, prefix) or "/")).geturl()
+
+
+def without_prefix(path: str, prefix: str) -> str:
+    """A service that is set up for the shared address puts its prefix in its links."""
+    return "/" + "/".join(path.split("/")[prefix.count("/") + 1 :]) if prefix and _is_under(path, prefix) else path
+
+
+def without_pod_proxy(target: str) -> str:
+    """Kubernetes' proxy puts its own path before the links in a page, and the browser then asks for that."""
+    added = _POD_PROXY.match(target.partition("?")[0])
+    return "/" + target[added.end() :].removeprefix("/") if added else target
+
+
 def _is_own(url: SplitResult, hosts: Collection[str], port: int) -> bool:
     if url.scheme not in ("", "http", "https"):
         return False

@@ -6,10 +6,13 @@ from functools import partial
 from aiohttp import web
 from django.conf import settings
 
+from gateway.attachments import Attachments
 from gateway.connections import ClientConnection, Connections
 from gateway.directory import Registry
 from gateway.listening import listening
 from gateway.routes import Router
+from gateway.sessions import Sessions
+from gateway.sites.apps import Apps
 from gateway.table import Table
 from inference.flow import QUEUE_LIMIT
 
@@ -24,8 +27,11 @@ async def serve(host: str, port: int, grace: float) -> None:
 
     table = Table(Registry(f"{settings.JCS_MACHINE}:{port}"))
     connections = Connections(settings.JCS_LIMITS.gateway_connections)
+    attachments = Attachments(table)
+    sessions = Sessions(table, attachments)
+    apps = Apps(table, attachments)
     server = web.Server(
-        Router(table).handle,
+        Router(table, sessions, apps).handle,
         request_factory=connections.new_request,
         handler_cancellation=True,
         access_log=None,
@@ -35,6 +41,9 @@ async def serve(host: str, port: int, grace: float) -> None:
     async with listening(server, partial(ClientConnection, server, connections), host, port, grace) as must_stop:
         refreshing = asyncio.create_task(table.keep_fresh())
         await must_stop.wait()
+        await sessions.close()
         connections.cut_websockets()
     refreshing.cancel()
+    await apps.close()
+    await attachments.close()
     await table.close()

@@ -18,7 +18,7 @@ from gateway.directory import Access, Credential, Directory, Registry
 from gateway.pools import Pool
 from inference.states import ServiceState
 from jcs_common.db.database import DATABASE_DOWN
-from jcs_common.errors import ServiceUnavailable
+from jcs_common.errors import ServiceUnavailable, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ class Table:
         self._registry, self._thread = registry, ThreadPoolExecutor(1, "database")
         self.tokens: Mapping[str, Credential] = {}
         self.users: Mapping[str, Access] = {}
+        self.visitors: Mapping[int, Access] = {}
+        self.seen_visitors: set[int] = set()  # The users who have come with a cookie. Only theirs are read.
         self.used_tokens: set[str] = set()  # Since the last report.
         self.services: dict[str, dict[str, Pool]] = {}  # By project and name.
         self.models: dict[str, dict[str, Pool]] = {}
@@ -44,6 +46,20 @@ class Table:
     def require_routes(self) -> None:
         if self.as_of is None:
             raise ServiceUnavailable("The gateway has not reached the database since it started.")
+
+    def pool(self, service: int) -> Pool | None:
+        return self._pools.get(service)
+
+    async def afresh(self, look: Callable[[], T]) -> T:
+        """Run a lookup.
+
+        If it raises `UserError`, refresh the table and try once more, since the table may be a second out of date.
+        """
+        try:
+            return look()
+        except UserError:
+            await self.refresh()
+        return look()
 
     async def refresh(self) -> None:
         """Wait for a database read that begins after now, so that the table has what a user has just created."""
@@ -57,7 +73,8 @@ class Table:
             this_read, self._next_read = self._next_read, asyncio.Event()
             self._is_wanted.clear()
             try:
-                self._follow(directory := await self._in_thread(self._registry.read))
+                read = partial(self._registry.read, frozenset(self.seen_visitors))
+                self._follow(directory := await self.in_thread(read))
                 this_read.set()
                 await self._report(directory.as_of)
                 self._is_down = False
@@ -75,7 +92,7 @@ class Table:
 
     async def close(self) -> None:
         with suppress(*DATABASE_DOWN):
-            await self._in_thread(self._registry.sign_off)
+            await self.in_thread(self._registry.sign_off)
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))
 
     def _hurry(self) -> None:
@@ -84,7 +101,7 @@ class Table:
 
     def _follow(self, directory: Directory) -> None:
         self.as_of, self.tokens, self.services, self.models = directory.as_of, directory.tokens, {}, {}
-        self.users = directory.users
+        self.users, self.visitors = directory.users, directory.visitors
         gone, self._pools = self._pools, {}
         for listing in directory.services:
             pool = gone.pop(listing.id) if listing.id in gone else Pool(listing, self._hurry)
@@ -106,12 +123,12 @@ class Table:
             held[instance] += count
         load = {key: mean for key, pool in self._pools.items() if (mean := pool.gauge.mean())}
         is_urgent, self._is_urgent = self._is_urgent, False
-        await self._in_thread(partial(self._registry.report, as_of, dict(held), load, is_urgent))
+        await self.in_thread(partial(self._registry.report, as_of, dict(held), load, is_urgent))
         used, self.used_tokens = self.used_tokens, set()
         if used:
-            await self._in_thread(partial(note_uses, used))
+            await self.in_thread(partial(note_uses, used))
 
-    async def _in_thread(self, call: Callable[[], T]) -> T:
+    async def in_thread(self, call: Callable[[], T]) -> T:
         def run() -> T:
             close_old_connections()
             return call()

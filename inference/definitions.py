@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accounts.access import Caller
+from accounts.definitions import DefinitionInProject
 from inference import operations, revisions
 from inference.models import Service
 from inference.spec import POLICY_FIELDS, ServiceSpec
@@ -13,7 +14,7 @@ from jobs.warnings import JobWarning
 _OBSERVED = {"state", "message", "url", "user", "revision", "wanted", "running", "errors", "models", "warnings"}
 
 
-class ServiceDefinition(Definition[Service, ServiceSpec]):
+class ServiceDefinition(DefinitionInProject[Service, ServiceSpec]):
     """The definition of a service, which any member of its project may write.
 
     Without a caller, it can only parse and describe.
@@ -22,14 +23,6 @@ class ServiceDefinition(Definition[Service, ServiceSpec]):
     model = Service
     spec = ServiceSpec
     observed = Definition.observed | _OBSERVED
-
-    def __init__(self, caller: Caller | None = None, project: str | None = None) -> None:
-        self._caller, self._project = caller, project
-
-    @property
-    def caller(self) -> Caller:
-        assert self._caller
-        return self._caller
 
     def parse(self, data: Any) -> ServiceSpec:
         """Parse a spec, which may be an API response that was sent back.

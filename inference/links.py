@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from typing import Any, Self
 
 import aiohttp
@@ -16,6 +16,7 @@ from yarl import URL
 from clusters.endpoints import Endpoint, Way
 from clusters.shells.tunnel import Tunnel
 from inference.flow import QUEUE_LIMIT, BoundedReads
+from jcs_common.runtime.tls import keep_tail
 
 _CONNECT_TIMEOUT = 5
 _LONGEST_HEADER = 1 << 16
@@ -23,10 +24,12 @@ _LONGEST_HEADER = 1 << 16
 # as the server closes it.
 _KEPT_IDLE = {Way.DIRECT: 1, Way.TUNNEL: 1, Way.POD_PROXY: 30}
 _CONNECTING = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT)
+_DIALLING = aiohttp.ClientTimeout(connect=60)  # It starts programs on a node that may be busy.
 _SENT_AT_ONCE = 1 << 15
 SWITCHING = 101
 _WHOLE = (bytes, bytearray)
 Content = bytes | bytearray | AsyncIterable[bytes]
+Dial = Callable[[], Awaitable[socket.socket]]
 BROKEN = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, ConnectionError)
 
 
@@ -59,6 +62,15 @@ class _TunnelConnector(aiohttp.BaseConnector):
             raise aiohttp.ClientConnectorError(req.connection_key, error) from None
         loop.add_reader(control, _release, control)
         return (await loop.create_unix_connection(self._factory, sock=connection))[1]
+
+
+class _DialConnector(aiohttp.BaseConnector):
+    def __init__(self, dial: Dial, **options: Any) -> None:
+        super().__init__(**options)
+        self._dial = dial
+
+    async def _create_connection(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> ResponseHandler:
+        return (await asyncio.get_running_loop().create_unix_connection(self._factory, sock=await self._dial()))[1]
 
 
 def _release(control: socket.socket) -> None:
@@ -165,15 +177,18 @@ class Link:
     It avoids aiohttp's ClientSession, which doubles the cost of a request and repeats a failed GET.
     """
 
-    def __init__(self, endpoint: Endpoint, way: Way, *, bounds_reads: bool = False) -> None:
-        """All links that have `bounds_reads` must be on one event loop."""
+    def __init__(self, endpoint: Endpoint, way: Way, *, bounds_reads: bool = False, dial: Dial | None = None) -> None:
+        """All links that have `bounds_reads` must be on one event loop. `dial` makes the connections, if given."""
         self.way, self.in_flight, self._bounds_reads = way, 0, bounds_reads
         pooling: dict[str, Any] = {"limit": 0, "keepalive_timeout": _KEPT_IDLE[way]}
-        self._connector = (
-            _TunnelConnector(endpoint.tunnel, **pooling)
-            if endpoint.tunnel
-            else aiohttp.TCPConnector(ssl=endpoint.tls or True, **pooling)
-        )
+        self._connector: aiohttp.BaseConnector
+        if dial:
+            self._connector = _DialConnector(dial, **pooling)
+        elif endpoint.tunnel:
+            self._connector = _TunnelConnector(endpoint.tunnel, **pooling)
+        else:
+            self._connector = aiohttp.TCPConnector(ssl=endpoint.tls or True, **pooling)
+        self._connecting = _DIALLING if dial else _CONNECTING
         url, proxy = URL(endpoint.url, encoded=True), URL(endpoint.proxy) if endpoint.proxy else None
         loop = asyncio.get_running_loop()
         self._destination = aiohttp.ClientRequest(
@@ -186,9 +201,10 @@ class Link:
     async def request(self, method: str, target: str, headers: Mapping[str, str], body: Content = b"") -> Answer:
         """`target` is a path and a query, already encoded. It raises `NeverSent`, or one of `BROKEN`."""
         try:
-            answer = Answer(await self._connector.connect(self._destination, [], _CONNECTING))
+            answer = Answer(await self._connector.connect(self._destination, [], self._connecting))
         except (aiohttp.ClientError, OSError) as error:
             raise NeverSent(why_no_connection(error)) from None
+        keep_tail(answer.protocol.transport)
         if self._bounds_reads:
             _bound_reads(answer.protocol)
         (sent := CIMultiDict(self._headers)).extend(headers)

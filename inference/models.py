@@ -73,6 +73,9 @@ class Revision(models.Model):
     aliases = models.JSONField(default=list, db_default=[], blank=True, help_text="The model's other names.")
     health = models.CharField(blank=True)
     versions = models.ManyToManyField(Version, blank=True, related_name="+")
+    previous = models.ForeignKey(
+        "self", models.SET_NULL, null=True, blank=True, related_name="+", help_text="The ready one that it replaced."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
     ready_at = models.DateTimeField(null=True, blank=True, help_text="When it first had a ready instance.")
 

@@ -20,14 +20,15 @@ from storage import packages
 
 
 @contextmanager
-def _changing(service: Service, caller: Caller, verb: str, **details: Any) -> Iterator[None]:
+def _changing(service: Service, caller: Caller, verb: str, **details: Any) -> Iterator[dict[str, Any]]:
+    """Yields the details of its audit entry, for more to be added."""
     caller.require_member(service.project)
     with transaction.atomic():
         lock_definitions()
         if not Service.objects.filter(pk=service.pk, deleted_at=None).exists():
             raise NotFound(f"The service {service.name!r} has been deleted.")
         service.refresh_from_db()
-        yield
+        yield details
         audit.record(verb, service, service.project, **details)
         commit(service, caller)
 
@@ -91,13 +92,14 @@ def restart(service: Service, caller: Caller) -> None:
         service.is_stopped, service.back_offs = False, []
 
 
-def roll_back(service: Service, caller: Caller) -> None:
-    with _changing(service, caller, "roll_back"):
-        target, stable = service.target, service.stable
-        earlier = service.revisions.filter(number__lt=target.number, ready_at__isnull=False).order_by("-number")
-        last = stable if stable != target else next((each for each in earlier if each.content != target.content), None)
-        if last is None:
+def roll_back(service: Service, caller: Caller, expected: int | None = None) -> None:
+    """`expected` is the number of the revision that the user was told of."""
+    with _changing(service, caller, "roll_back") as details:
+        if (last := revisions.to_roll_back_to(service)) is None:
             raise Conflict(f"No earlier version of {service.name!r} was ever ready.", code="nothing_to_roll_back")
+        if expected not in (None, last.number):
+            raise Conflict(f"It has changed meanwhile, and would now go back to revision {last.number}. Look again.")
+        details["revision"] = {"from": service.target.number, "to": last.number}
         packages.keep_until_commit(last.versions.all())
         revisions.check_names_are_free(service, last)
         service.revision = last

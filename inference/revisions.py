@@ -40,11 +40,24 @@ def add(
 ) -> Revision:
     packages.keep_until_commit(Version.objects.filter(pk__in=[each.pk for each in versions]))
     number = (service.revisions.aggregate(last=Max("number"))["last"] or 0) + 1
+    current = service.revision
+    previous = current if current is None or current.ready_at else current.previous or service.stable
     revision = service.revisions.create(
-        number=number, template=template, model=names[0], aliases=list(names[1:]), health=health
+        number=number, template=template, model=names[0], aliases=list(names[1:]), health=health, previous=previous
     )
     revision.versions.set(versions)
     return revision
+
+
+def to_roll_back_to(service: Service) -> Revision | None:
+    """The revision that served before the target. One that was itself rolled back is no longer in this line."""
+    target = service.target
+    if not target.ready_at:
+        return target.previous or service.stable
+    earlier = target.previous
+    while earlier and earlier.content == target.content:  # A restart changed nothing.
+        earlier = earlier.previous
+    return earlier
 
 
 def launch(service: Service, revision: Revision, pin: str, instance_id: int, avoid: Collection[str] = ()) -> Job:

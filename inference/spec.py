@@ -10,7 +10,7 @@ from jcs_common.db.definitions import DefinitionSpec
 from jcs_common.errors import shown
 from jcs_common.formats.names import check_name, normalise
 from jcs_common.formats.schema import FieldError, PositiveDuration, Reference, Schema, Several, keyword, limits_of
-from jobs.spec.schema import OnClusterLoss, PerCluster, RunFields
+from jobs.spec.schema import JobFields, OnClusterLoss, PerCluster, RunFields
 from jobs.states import Priority
 
 MODEL_VARIABLE = "JCS_MODEL_NAME"
@@ -122,7 +122,8 @@ class ServiceSpec(RunFields, DefinitionSpec):
     @model_validator(mode="before")
     @classmethod
     def _no_batch_fields(cls, data: Any) -> Any:
-        for key in {"sweep", "after", "output", "output_paths"}.intersection(data if isinstance(data, dict) else ()):
+        only_of_jobs = JobFields.model_fields.keys() - RunFields.model_fields.keys()
+        for key in only_of_jobs.intersection(data if isinstance(data, dict) else ()):
             raise FieldError(f"A service has no {key!r}.", key, code="unknown_key")
         return data
 

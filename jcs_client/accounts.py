@@ -34,6 +34,14 @@ class AccountCalls(Connection):
     def update_user(self, name: str, **fields: Any) -> Object:
         return self._call("PATCH", route("users", name), json=fields, repeatable=True)
 
+    def me(self) -> Object:
+        """This client's own user."""
+        return self._call("GET", "me/")
+
+    def set_email(self, address: str) -> Object:
+        """Set where this client's user gets the mail of `notify`. An empty address removes it."""
+        return self._call("PATCH", "me/", json={"email": address}, repeatable=True)
+
     def create_token(
         self,
         name: str,

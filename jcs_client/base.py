@@ -1,8 +1,10 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote
+
+from typing_extensions import Self
 
 from jcs_client import credentials
 from jcs_client.errors import JcsError

@@ -1,7 +1,8 @@
 import os
 import socket
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,25 @@ from jcs_client import credentials, inputs, taskfiles
 from jcs_client.accounts import AccountCalls
 from jcs_client.base import Object
 from jcs_client.encoding import to_json
-from jcs_client.errors import WaitTimeout, local_errors
+from jcs_client.environments import EnvironmentCalls
+from jcs_client.errors import BadInput, WaitTimeout, local_errors
 from jcs_client.events import EventCalls
+from jcs_client.inside import InsideCalls
+from jcs_client.metrics import MetricCalls
 from jcs_client.pacing import Pace
+from jcs_client.schedules import ScheduleCalls
 from jcs_client.services import ServiceCalls
-from jcs_client.tasks import TaskCalls, located
+from jcs_client.tasks import located
 from jcs_client.transport import Transport, route
 from jcs_client.uploads import Uploads
 from jcs_common.formats import documents
 from jcs_common.formats.names import normalise
 from jcs_common.formats.quantities import parse_duration
 
+_WITH_INPUTS = ("service", "schedule")
 
-class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
+
+class Client(InsideCalls, MetricCalls, ServiceCalls, ScheduleCalls, AccountCalls, EventCalls, EnvironmentCalls):
     """Every call returns the API's own objects, as dicts, and raises only `JcsError`."""
 
     @classmethod
@@ -47,7 +54,7 @@ class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
     def apply(self, *definitions: Mapping[str, Any] | str | os.PathLike[str]) -> list[Object]:
         """Create or replace definitions, given as mappings or files. The mappings, and each file, go in whole.
 
-        A service's inputs that are paths are uploaded first. Its row has `warnings` if they gave cause for any.
+        The inputs of a service or a schedule that are paths are uploaded first. Its row may have `warnings`.
         """
         mappings = [dict(each) for each in definitions if isinstance(each, Mapping)]
         files = [each for each in definitions if not isinstance(each, Mapping)]
@@ -61,24 +68,26 @@ class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
         with local_errors():
             found = [item for each in documents.load_all(body, self._limits) for item in each.items()]
         for document, mapping in zip(found, mappings, strict=False):
-            taskfiles.keep_paths(document.data, mapping)
-        services = [(each, self._uploads_of(each, base)) for each in found if _is_service(each.data)]
-        for document, uploads in services:
-            with located(document):
+            taskfiles.keep_paths(_task_of(document.data), _task_of(mapping))
+        with_inputs = [(each, self._uploads_of(each, base)) for each in found if _kind(each.data) in _WITH_INPUTS]
+        for document, uploads in with_inputs:
+            with located(document), _within_task(document.data):
                 self._upload(document.data, uploads)
-        if any(uploads.inputs for _, uploads in services):
+                if _kind(document.data) == "schedule" and (source := uploads.source()):
+                    document.data["task"]["source"] = source
+        if any(uploads.inputs for _, uploads in with_inputs):
             body = to_json([each.data for each in found], self._limits)
         options: Object = {"params": {"project": self.project}, "headers": {"Content-Type": "application/yaml"}}
         rows: list[Object] = self._http.json("POST", "apply/", data=body, **options)
-        warnings = {normalise(str(document.data.get("name"))): uploads.warnings() for document, uploads in services}
+        warnings = {_identity(document.data): uploads.warnings() for document, uploads in with_inputs}
         for row in rows:
-            if _is_service(row) and warnings.get(row["name"]):
-                row["warnings"] = warnings[row["name"]]
+            if own := warnings.get(_identity(row)):
+                row["warnings"] = [*own, *row.get("warnings", [])]
         return rows
 
-    def _uploads_of(self, service: documents.Document, base: Path) -> Uploads:
-        with located(service):
-            return Uploads(list(inputs.path_inputs(service.data, base)), self._limits.package_files)
+    def _uploads_of(self, definition: documents.Document, base: Path) -> Uploads:
+        with located(definition), _within_task(definition.data):
+            return Uploads(list(inputs.path_inputs(_task_of(definition.data), base)), self._limits.package_files)
 
     def clusters(self) -> list[Object]:
         return self._list("clusters/")
@@ -118,6 +127,10 @@ class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
         """Change only these fields, as in `update_cluster("hpc", status="draining")`."""
         return self._call("PATCH", route("clusters", name), json=fields, repeatable=True)
 
+    def evict_jobs(self, name: str) -> Object:
+        """Move a draining cluster's jobs elsewhere. The answer lists those that are `moving`, and those `staying`."""
+        return self._call("POST", route("clusters", name, "evict"), repeatable=True)
+
     def delete_cluster(self, name: str) -> None:
         self._call("DELETE", route("clusters", name))
 
@@ -130,9 +143,34 @@ class Client(TaskCalls, ServiceCalls, AccountCalls, EventCalls):
     def flavours(self) -> list[Object]:
         return self._list("flavours/")
 
+    def stores(self) -> list[Object]:
+        return self._list("stores/")
+
     def images(self) -> list[Object]:
         return self._list("images/")
 
 
-def _is_service(data: Any) -> bool:
-    return isinstance(data, dict) and str(data.get("kind")).strip().casefold() == "service"
+def _kind(data: Any) -> str:
+    return str(data.get("kind")).strip().casefold() if isinstance(data, dict) else ""
+
+
+def _identity(data: Object) -> tuple[str, str]:
+    return _kind(data), normalise(str(data.get("name")))
+
+
+def _task_of(definition: Any) -> Any:
+    """The part of a definition that may have inputs."""
+    if _kind(definition) != "schedule":
+        return definition
+    return task if isinstance(task := definition.get("task"), dict) else {}  # The server names what is wrong.
+
+
+@contextmanager
+def _within_task(definition: Any) -> Iterator[None]:
+    """Give errors their place in the whole definition."""
+    try:
+        yield
+    except BadInput as error:
+        if _task_of(definition) is not definition:
+            error.errors = [replace(each, attr=each.attr and f"task.{each.attr}") for each in error.errors]
+        raise

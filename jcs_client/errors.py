@@ -48,4 +48,5 @@ def local_errors() -> Iterator[None]:
     except sqlite3.OperationalError as error:
         raise BadInput(f"Cannot keep the list of files in the folder for temporary files: {error}.") from None
     except OSError as error:
-        raise BadInput(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from None
+        file = error.filename2 or error.filename  # Of a rename, the target is the file that the user knows.
+        raise BadInput(f"{file}: {error.strerror}." if file else str(error)) from None

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jcs_client import git, hashing
+from jcs_client import git, hashing, windows
 from jcs_client.errors import BadInput, local_errors
 from jcs_client.ignoring import DRAFT_PREFIX, IGNORE_FILE, Ignored
 from jcs_client.progress import Counter, OnProgress
 from jcs_common.errors import UserError, shown
-from jcs_common.formats.entries import NOT_A_FILE, Entry, Kind, bad_entry, clean_path
+from jcs_common.formats.entries import MAX_PATH_BYTES, NOT_A_FILE, Entry, Kind, bad_entry, clean_path
 from jcs_common.formats.manifest import Manifest
 
 _FOLLOW_LINKS = (
@@ -39,9 +39,10 @@ def scan(path: Path, max_files: int, *, by_git: bool = False, follow_links: bool
         manifest = Manifest(max_files)
         is_folder = stat.S_ISDIR((found := path.stat()).st_mode)
         root = path if is_folder else path.parent
+        modes = git.special_modes(root) if windows.IS_HOST else None
         try:
             for entry in _walk(root, by_git, follow_links) if is_folder else [_entry(root, path.name, found)]:
-                manifest.add(entry)
+                manifest.add(entry if modes is None else _with_mode(root, entry, modes.get(entry.path)))
             manifest.check_links()
         except UserError as refusal:
             advice = _FOLLOW_LINKS if str(refusal).endswith("outside the folder.") else ""
@@ -68,9 +69,14 @@ def _walk(root: Path, by_git: bool, follow_links: bool) -> Iterator[Entry]:
             try:
                 found = os.lstat(on_disk)
             except FileNotFoundError:  # Git also lists tracked files that have been deleted.
+                if _is_out_of_reach(on_disk) and not ignored.covers(path, False):
+                    raise bad_entry(
+                        path, "has a longer path than Windows allows, until long paths are enabled"
+                    ) from None
                 continue
-            is_followed = follow_links and stat.S_ISLNK(found.st_mode)
-            is_folder = os.path.isdir(on_disk) if is_followed else stat.S_ISDIR(found.st_mode)
+            is_link = windows.is_link(found)
+            is_followed = follow_links and is_link
+            is_folder = os.path.isdir(on_disk) if is_followed else stat.S_ISDIR(found.st_mode) and not is_link
             if ignored.covers(path, is_folder) or (is_folder and name.startswith(DRAFT_PREFIX)):
                 continue
             yield _entry(root, path, _target_of(root, path) if is_followed else found)
@@ -78,6 +84,13 @@ def _walk(root: Path, by_git: bool, follow_links: bool) -> Iterator[Entry]:
                 folders.append((f"{path}/", None, _after_link(root, path, link_folders)))
             elif is_folder:
                 folders.append((f"{path}/", listing[name] if listing else None, link_folders))
+
+
+def _is_out_of_reach(path: str) -> bool:
+    """Windows lists a file whose path is too long, and then says that it does not exist."""
+    folder, name = os.path.split(os.path.abspath(path))
+    is_long = windows.IS_HOST and len(folder) + 1 + len(name) >= windows.MAX_PATH
+    return is_long and os.path.isdir(folder) and name in os.listdir(folder)
 
 
 def _target_of(root: Path, link: str) -> os.stat_result:
@@ -103,10 +116,25 @@ def _after_link(root: Path, link: str, link_folders: tuple[Path, ...]) -> tuple[
 
 def _entry(root: Path, path: str, found: os.stat_result) -> Entry:
     path = clean_path(path)
+    if windows.is_link(found):
+        return Entry(path, Kind.LINK, target=windows.read_link(root / path))
     if stat.S_ISDIR(found.st_mode):
         return Entry(path, Kind.FOLDER)
-    if stat.S_ISLNK(found.st_mode):
-        return Entry(path, Kind.LINK, target=os.readlink(root / path))
     if not stat.S_ISREG(found.st_mode):
         raise bad_entry(path, NOT_A_FILE)
     return Entry(path, Kind.EXECUTABLE if found.st_mode & stat.S_IXUSR else Kind.FILE, found.st_size)
+
+
+def _with_mode(root: Path, entry: Entry, git_mode: str | None) -> Entry:
+    """Windows has no run bits, so they come from git's index, else from a `#!` line.
+
+    Git checks a link out as a plain file there, which holds its target.
+    """
+    if not entry.has_content:
+        return entry
+    if git_mode == git.EXECUTABLE_MODE:
+        return entry._replace(kind=Kind.EXECUTABLE)
+    with open(f"{root}/{entry.path}", "rb", buffering=0) as file:
+        if git_mode == git.LINK_MODE and entry.size <= MAX_PATH_BYTES:
+            return Entry(entry.path, Kind.LINK, target=file.read().decode(errors="surrogateescape"))
+        return entry._replace(kind=Kind.EXECUTABLE if file.read(2) == b"#!" else Kind.FILE)

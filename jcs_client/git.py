@@ -13,9 +13,14 @@ from jcs_client.errors import BadInput, local_errors
 # be a folder: a submodule, a nested repository or the target of a link.
 Listing = dict[str, "Listing | None"]
 
-_LINK_AND_SUBMODULE_MODES = ("120000", "160000")
+EXECUTABLE_MODE, LINK_MODE = "100755", "120000"
+_LINK_AND_SUBMODULE_MODES = (LINK_MODE, "160000")
 # A git hook sets these, and they would point every folder at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+def is_installed() -> bool:
+    return shutil.which("git") is not None
 
 
 def listing(folder: Path) -> Listing:
@@ -29,6 +34,14 @@ def listing(folder: Path) -> Listing:
             return _listing_without_repository(folder)
         _add(found, path, None if about.startswith(_LINK_AND_SUBMODULE_MODES) else {})
     return found
+
+
+def special_modes(folder: Path) -> dict[str, str]:
+    """The tracked files that the index has as executable or as links, with that mode. Empty if git cannot tell."""
+    if not is_installed():
+        return {}
+    rows = os.fsdecode(_run(folder, "ls-files", "-z", "--stage", "--recurse-submodules").stdout).split("\0")
+    return {row.partition("\t")[2]: row[:6] for row in rows if row.startswith((EXECUTABLE_MODE, LINK_MODE))}
 
 
 def source(path: Path) -> dict[str, Any] | None:

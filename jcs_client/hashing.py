@@ -11,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
+from jcs_client import windows
 from jcs_client.errors import BadInput
 from jcs_client.progress import Counter
 from jcs_common.formats.archives import CHUNK, chunks_of
@@ -42,7 +43,8 @@ def add_hashes(root: Path, manifest: Manifest, counter: Counter) -> None:
         memory.keep(entry.path, stamp, sha256)
 
     is_large = manifest.size >= REMEMBER_FROM_SIZE or manifest.file_count >= _REMEMBER_FROM_FILES
-    with _memory_of(root if is_large else None) as memory, Background() as background:
+    # On Windows ctime is the time of creation, so a file replaced with its size and mtime kept would look unchanged.
+    with _memory_of(root if is_large and not windows.IS_HOST else None) as memory, Background() as background:
         for entry in (each for each in manifest if each.has_content):
             stamp = _stamp(path := f"{root}/{entry.path}", entry.size)
             if sha256 := memory.recall(entry.path, stamp):
@@ -86,7 +88,7 @@ class _Memory:
             return self._db.execute(query, values).fetchall() if self._db else []
         except sqlite3.Error as error:
             # A database that another push has locked is not damaged.
-            self._db, self.is_damaged = None, getattr(error, "sqlite_errorname", "") != "SQLITE_BUSY"
+            self._db, self.is_damaged = None, "database is locked" not in str(error)
             return []
 
 

@@ -11,7 +11,7 @@ from jcs_common.formats import documents
 IGNORE_FILE = ".jcsignore"
 DRAFT_PREFIX = ".jcs-pull-"  # What an unfinished pull leaves, for the next to go on with.
 
-_TOKEN = re.compile(r"\\.|(?<![^/])\*\*+(?:/|$)|\*|\[[!^]?+.[^\]]*\]|.")
+_TOKEN = re.compile(r"\\.|(?<![^/])\*\*+(?:/|$)|\*|\[(?:[!^].|[^!^])[^\]]*\]|.")
 _TRAILING_SPACES = re.compile(r"(\\.)| +$")
 
 

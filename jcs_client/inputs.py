@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jcs_client import windows
 from jcs_client.errors import BadInput
 from jcs_common.errors import Problem, shown, unknown
 from jcs_common.formats.limits import Limits
@@ -44,13 +45,14 @@ def path_inputs(task: Any, base: Path) -> Iterator[PathInput]:
     """`base` is the folder that paths are relative to."""
     for index, prefix, job in _jobs(task):
         _copy_to_clusters(job)
+        varied = _varied(job)
         for place, fields in _variants(prefix, job):
             params, inputs = _mapping(job, "params") | _mapping(fields, "params"), _mapping(fields, "inputs")
             for name, source in inputs.items():
                 attr = f"{place}inputs.{name}"
-                if _is_path_input(source, params, _mapping(job, "sweep")):
+                if _is_path_input(source, params, varied):
                     text, by_git, follow_links = _parse(source, attr)
-                    _check_params(text, params, _mapping(job, "sweep"), attr)
+                    _check_params(text, params, varied, attr)
                     written = _filled(text, params)
                     selection = Selection(_resolve(written, base), by_git, follow_links)
                     yield PathInput(inputs, name, attr, index, written, selection)
@@ -100,6 +102,15 @@ def _mapping(holder: Any, key: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def _varied(job: dict[str, Any]) -> dict[str, Any]:
+    """The values of each param that differs between the job's members."""
+    varied = _mapping(job, "sweep") | _mapping(job.get("search"), "space")
+    for setting in settings if isinstance(settings := job.get("sweep"), list) else ():
+        for name, value in setting.items() if isinstance(setting, dict) else ():
+            varied.setdefault(name, []).append(value)
+    return varied
+
+
 def _copy_to_clusters(job: dict[str, Any]) -> None:
     """Copy a path input into `per_cluster` wherever a cluster overrides a param in the path.
 
@@ -117,10 +128,15 @@ def _copy_to_clusters(job: dict[str, Any]) -> None:
 
 def _is_path_input(source: Any, params: Mapping[str, Any], sweep: Mapping[str, Any]) -> bool:
     if not isinstance(source, str):
-        return isinstance(source, dict) and bool(source) and not source.keys() & {"job", "upload"}
+        return isinstance(source, dict) and bool(source) and not source.keys() & {"job", "best", "upload"}
     swept = [name for name in _PLACEHOLDER.findall(source) if isinstance(sweep.get(name), list)]
     members = ({**params, name: value} for name in swept for value in sweep[name])
-    return is_path(_filled(source, params)) or any(is_path(_filled(source, member)) for member in members)
+    return _is_local(_filled(source, params)) or any(_is_local(_filled(source, member)) for member in members)
+
+
+def _is_local(source: str) -> bool:
+    # A package's name may hold a backslash, but on Windows nobody means that.
+    return is_path(source) or (windows.IS_HOST and "\\" in source)
 
 
 def _parse(source: str | dict[str, Any], attr: str) -> tuple[str, bool, bool]:

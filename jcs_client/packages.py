@@ -12,6 +12,7 @@ from jcs_client.progress import OnProgress, Progress
 from jcs_client.pulling import Pull
 from jcs_client.pushing import Push
 from jcs_client.transport import route
+from jcs_common.errors import shown
 from jcs_common.formats.names import check_name, normalise
 
 _LISTING_TIMEOUT = 3600
@@ -55,7 +56,7 @@ class PackageCalls(Connection):
             else:
                 with self._http.downloaded(f"{path}layout/", params) as lines:
                     pull.from_layout(map(json.loads, islice(lines, 1, None)), fetch)
-        return version
+        return version | {"warnings": [_links_warning(pull.links_as_files)]} if pull.links_as_files else version
 
     def register(self, name: str, source: str, *, no_copy: bool = False, store: str | None = None) -> Object:
         """Make a version of `CLUSTER:/PATH` or `s3://bucket/prefix`, which stays where it is."""
@@ -123,6 +124,12 @@ class PackageCalls(Connection):
     def _tell(self, action: str, transfer: Object) -> None:
         if self.on_progress:
             self.on_progress(Progress(action, transfer["bytes_total"], transfer["bytes_done"]))
+
+
+def _links_warning(links: list[str]) -> Object:
+    more = f" and {len(links) - 1:,} more" if links[1:] else ""
+    message = f"Each link became a plain file that names its target: {shown(links[0])}{more}."
+    return {"code": "links_as_files", "message": f"{message} Windows allows links in Developer Mode."}
 
 
 def _path_of(version: Object) -> str:

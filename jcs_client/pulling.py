@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from jcs_client import local_names, windows
 from jcs_client.errors import BadInput, JcsError
 from jcs_client.hashing import sha256_of
 from jcs_client.ignoring import DRAFT_PREFIX, Ignored
@@ -35,6 +36,7 @@ class Pull:
         self._target, self._digest, self._overwrite, self._on_progress = target, digest, overwrite, on_progress
         self._draft = f"{target}/{DRAFT_PREFIX}{digest[:12]}"
         self._manifest = Manifest(max_files=1 << 62)
+        self.links_as_files: list[str] = []  # The links that Windows did not allow.
         if target.exists() and not target.is_dir():
             raise BadInput(f"{target} is not a folder. A package is pulled into a folder.")
 
@@ -98,6 +100,8 @@ class Pull:
 
     def _leave_out_what_is_there(self) -> None:
         ignored = Ignored(self._target)
+        wanted = (entry for entry in self._manifest if not ignored.covers(entry.path, entry.kind == Kind.FOLDER))
+        local_names.check(wanted, self._target)
         for entry in self._manifest:
             if ignored.covers(entry.path, entry.kind == Kind.FOLDER) or self._is_there(entry):
                 self._manifest.discard(entry)
@@ -107,18 +111,20 @@ class Pull:
             found = os.lstat(path := f"{self._target}/{entry.path}")
         except FileNotFoundError:
             return False
-        if (entry.kind == Kind.FOLDER) != stat.S_ISDIR(found.st_mode):
+        if (entry.kind == Kind.FOLDER) != (stat.S_ISDIR(found.st_mode) and not windows.is_link(found)):
             what = "file" if entry.has_content else entry.kind
             raise BadInput(f"{path} is in the way of a {what} in the package. Move it, or pull to another folder.")
         if entry.has_content:
             may_be_same = stat.S_ISREG(found.st_mode) and found.st_size == entry.size
             is_same = may_be_same and sha256_of(path, entry.size) == entry.sha256
+        elif windows.is_link(found):
+            is_same = windows.read_link(path) == entry.target
         else:
-            is_same = entry.kind == Kind.FOLDER or (stat.S_ISLNK(found.st_mode) and os.readlink(path) == entry.target)
+            is_same = entry.kind == Kind.FOLDER or windows.stands_for_link(path, entry.target)
         if not (is_same or self._overwrite):
             raise BadInput(f"{path} already exists and differs. Pull to another folder, or use --overwrite.")
-        is_runnable = bool(found.st_mode & stat.S_IXUSR)
-        return is_same and (not entry.has_content or is_runnable == (entry.kind == Kind.EXECUTABLE))
+        has_run_bit = entry.has_content and not windows.IS_HOST
+        return is_same and (not has_run_bit or bool(found.st_mode & stat.S_IXUSR) == (entry.kind == Kind.EXECUTABLE))
 
     def _remainders(self, layout: Iterable[Located], counter: Counter) -> Iterator[tuple[_Partial, Sequence[Piece]]]:
         for entry, pieces in (row for row in layout if row[0].has_content):
@@ -151,12 +157,16 @@ class Pull:
             path = f"{self._target}/{entry.path}"
             if entry.kind == Kind.FOLDER:
                 os.makedirs(path, exist_ok=True)
-            elif entry.kind == Kind.LINK:
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
-                os.symlink(entry.target, path)
-            else:
+            elif entry.has_content:
                 os.replace(self._draft_of(entry), path)
+        # Links come last, since Windows has to see whether a target is a folder.
+        for link in self._manifest.links():
+            with suppress(FileNotFoundError):
+                os.unlink(path := f"{self._target}/{link.path}")
+            if not windows.IS_HOST:
+                os.symlink(link.target, path)
+            elif not windows.make_link(link.target, path):
+                self.links_as_files.append(link.path)
         shutil.rmtree(self._draft, ignore_errors=True)
 
     def _draft_of(self, entry: Entry) -> str:

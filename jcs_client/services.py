@@ -2,8 +2,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from jcs_client.base import Connection, Object
+from jcs_client.base import Object
 from jcs_client.pacing import Pace
+from jcs_client.tasks import Ref, TaskCalls
 from jcs_client.transport import route
 
 _UNDER_WAY = frozenset({"starting", "scaling", "updating", "degraded"})
@@ -11,8 +12,16 @@ _UNDER_WAY = frozenset({"starting", "scaling", "updating", "degraded"})
 _FAILURES_WAITED_FOR = 3
 
 
-class ServiceCalls(Connection):
+class ServiceCalls(TaskCalls):
     """`apply` defines a service. Where a call takes an `instance`, that id narrows it to one."""
+
+    def app_link(self, job: Ref, app: str | None = None) -> Object:
+        """A `url` that opens one of a job's apps in one browser, once. Default: its only app."""
+        return self._call("POST", route("jobs", self._job_id(job), "open"), json={"app": app}, repeatable=True)
+
+    def service_link(self, name: str) -> Object:
+        """A `url` that opens a service in one browser, once."""
+        return self._call("POST", route("services", name, "open"), repeatable=True)
 
     def services(self) -> list[Object]:
         return self._list("services/")

@@ -16,6 +16,7 @@ from jcs_common.formats.limits import Limits
 from jcs_common.formats.names import is_path
 
 TaskSource = Mapping[str, Any] | str | os.PathLike[str]
+DEFAULT_FILE = "jcs.yaml"
 
 
 def read_file(file: str | os.PathLike[str], limits: Limits) -> bytes:
@@ -68,4 +69,4 @@ def _from_mapping(task: Object, limits: Limits) -> documents.Document:
 
 def _as_path_text(path: os.PathLike[str]) -> str:
     text = os.fspath(path)
-    return text if is_path(text) else f"./{text}"
+    return text if is_path(text) or os.path.splitdrive(text)[0] or text.startswith(os.sep) else f"./{text}"

@@ -1,7 +1,7 @@
 import copy
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from jcs_client import inputs, taskfiles
 from jcs_client.base import Object
 from jcs_client.encoding import to_json
-from jcs_client.errors import BadInput, JcsError
+from jcs_client.errors import ApiError, BadInput, JcsError
 from jcs_client.inputs import Selection
 from jcs_client.pacing import Pace
 from jcs_client.packages import PackageCalls
@@ -20,13 +20,17 @@ from jcs_common.errors import unknown
 from jcs_common.formats.documents import Document
 from jcs_common.formats.names import normalise
 
-# A task or a job: its id, the object that a call returned, or for a task its name.
+# A task or a job: its id, the object that a call returned, or for a task its name or NAME@latest.
 Ref = int | str | Mapping[str, Any]
 FINAL = frozenset({"succeeded", "failed", "cancelled", "skipped"})
 _MOST_WARNINGS = 100  # The most that the server accepts with a task.
+_OWN_NOTES = ("source", "warnings")  # The client adds these to a task. They change nothing about how it runs.
 
 
 class TaskCalls(PackageCalls):
+    # Called with a task that was asked for by its bare name, when newer tasks asked for that name too.
+    on_newer: Callable[[Object], None] | None = None
+
     def submit(
         self,
         task: TaskSource,
@@ -34,14 +38,16 @@ class TaskCalls(PackageCalls):
         dry_run: bool = False,
         idempotency_key: str | None = None,
         code: str | os.PathLike[str] | None = None,
+        no_cache: bool = False,
     ) -> Object:
         """Submit a mapping, a task file or a batch script. `code` becomes every job's input `code: {git: PATH}`.
 
-        Inputs that are paths are uploaded, but only for a task that is accepted.
+        Inputs that are paths are uploaded, but only for a task that is accepted. With `no_cache`, no result is reused.
         """
-        if idempotency_key and not (idempotency_key.isascii() and idempotency_key.isprintable()):
-            raise BadInput("An idempotency key is printable ASCII.")
+        headers = _once(idempotency_key)
         document, base = taskfiles.load(task, self._limits, code, partial(self._list, "clusters/"))
+        if no_cache and isinstance(document.data, dict):
+            document.data["no_cache"] = True
         with located(document):
             sources = list(inputs.path_inputs(document.data, base))
             if sources or dry_run:
@@ -55,8 +61,28 @@ class TaskCalls(PackageCalls):
                     plan = self._post_task(document.data, {"dry_run": "true"}) if warnings else plan
                     return _with_sizes(plan, uploads)
                 self._upload(document.data, uploads)
-            # With a key, a request whose answer was lost can be sent again.
-            return self._post_task(document.data, headers={"Idempotency-Key": idempotency_key or str(uuid.uuid4())})
+            return self._post_task(document.data, headers=headers)
+
+    def rerun(
+        self,
+        task: Ref,
+        set: Mapping[str, Any] | None = None,  # noqa: A002 - as in the API.
+        *,
+        resume: bool = False,
+        no_cache: bool = False,
+        dry_run: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Object:
+        """Submit a new task with the same spec and input versions.
+
+        `set` has new values by dotted key, like `{"params.lr": 0.1}`; None removes a key. With `resume`, each job
+        starts from a copy of its original's checkpoint. With `no_cache`, no result is reused.
+        """
+        self._require_reruns(self.task(task, members=False))
+        # The name goes as it was given: if the key is sent again, NAME@latest has become the rerun itself.
+        path, body = route("tasks", _id(task), "rerun"), {"set": dict(set or {}), "resume": resume}
+        body |= {"no_cache": True} if no_cache else {}
+        return self._post(body, {"dry_run": dry_run or None}, _once(idempotency_key), path)
 
     def run(self, command: str | Sequence[str], *, code: str | os.PathLike[str] | None = None, **fields: Any) -> Object:
         """Submit one job. `fields` are those of a task file."""
@@ -68,21 +94,28 @@ class TaskCalls(PackageCalls):
 
     def task(self, task: Ref, *, members: bool = True) -> Object:
         """Without `members`, sweeps show only as counts, which is far cheaper for large ones."""
-        return self._call("GET", route("tasks", _id(task)), {"members": None if members else "false"})
+        found = self._call("GET", route("tasks", _id(task)), {"members": None if members else "false"})
+        if self.on_newer and found.get("newer") and normalise(str(_id(task))) == found["asked_name"]:
+            self.on_newer(found)
+        return found
 
     def cancel(self, task: Ref, *, sweep: str | None = None, force: bool = False) -> Object:
         """A command that has already ended keeps its result, unless `force` stops that on its way back."""
         params = {"sweep": sweep, "force": force or None}
-        return self._call("POST", route("tasks", _id(task), "cancel"), params, repeatable=True)
+        return self._call("POST", route("tasks", self._task_id(task), "cancel"), params, repeatable=True)
 
-    def retry(self, task: Ref) -> Object:
-        return self._call("POST", route("tasks", _id(task), "retry"))
+    def retry(self, task: Ref, *, sweep: str | None = None) -> Object:
+        """Run again the jobs that did not succeed: all of them, or one sweep's."""
+        if sweep is not None:  # An older server would ignore this, and retry the whole task.
+            self._require_reruns(task := self.task(task, members=False))
+        return self._call("POST", route("tasks", self._task_id(task), "retry"), {"sweep": sweep})
 
     def release(self, task: Ref) -> Object:
-        return self._call("POST", route("tasks", _id(task), "release"), repeatable=True)
+        return self._call("POST", route("tasks", self._task_id(task), "release"), repeatable=True)
 
     def set_priority(self, task: Ref, priority: str) -> Object:
-        return self._call("POST", route("tasks", _id(task), "priority"), json={"priority": priority}, repeatable=True)
+        path = route("tasks", self._task_id(task), "priority")
+        return self._call("POST", path, json={"priority": priority}, repeatable=True)
 
     def task_schema(self) -> Object:
         """The JSON Schema of a task file."""
@@ -127,6 +160,12 @@ class TaskCalls(PackageCalls):
             "POST", route("jobs", self.job(job)["id"], "cancel"), {"force": force or None}, repeatable=True
         )
 
+    def retry_job(self, job: Ref) -> Object:
+        """Run one job again, with the jobs that it had made skipped."""
+        found = self.job(job)
+        self._require_reruns(self.task(found["task"], members=False))
+        return self._call("POST", route("jobs", found["id"], "retry"))
+
     def fetch(self, job: Ref, *, attempt: int | None = None, timeout: float | None = None) -> Object:
         """Make a package of what a job wrote before it failed or was cancelled, and return that version.
 
@@ -143,8 +182,39 @@ class TaskCalls(PackageCalls):
             raise JcsError(left.get("message") or "Its attempt was written off.")
         return self.package(left["package"]) | {"left_out": left["message"]}
 
+    def fetch_checkpoint(self, job: Ref, *, previous: bool = False, timeout: float | None = None) -> Object:
+        """Have a job's checkpoint saved, make a package of it, and return that version.
+
+        Its `left_out` says why it may not be the newest, or is None. `previous` takes the store's one before.
+        """
+        path, pace = route("jobs", self._movable(job)["id"], "checkpoint"), Pace(timeout)
+        save = {"saving": False, "message": None} if previous else self._call("POST", path, repeatable=True)
+        while save["saving"]:
+            pace.rest(f"It is still being saved. {save['message'] or ''}".strip())
+            save = self._patiently(partial(self._call, "GET", path), pace)
+        version = self._call("POST", f"{path}package/", {"previous": previous or None}, repeatable=True)
+        return version | {"left_out": save["message"] and f"This may not be its newest checkpoint. {save['message']}"}
+
+    def move(self, job: Ref, cluster: str) -> Object:
+        """Warn and stop a job, and resume it from its checkpoint on that cluster."""
+        return self._call("POST", route("jobs", self._movable(job)["id"], "move"), json={"cluster": cluster})
+
+    def _movable(self, job: Ref) -> Object:
+        if "checkpoint" not in (found := self.job(job)):
+            raise JcsError(f"The server at {self.url} is too old to move a job or its checkpoint. Upgrade it.")
+        return found
+
     def events(self, job: Ref) -> list[Object]:
         return self._list(route("jobs", self._job_id(job), "events"))
+
+    def job_usage(self, job: Ref, *, attempt: int | None = None) -> Object:
+        """What an attempt really used, over time: the latest, unless told otherwise."""
+        return self._call("GET", route("jobs", self._job_id(job), "usage"), {"attempt": attempt})
+
+    def top(self, task: Ref | None = None, **filters: Any) -> list[Object]:
+        """What the running jobs really use just now. Filters: cluster, queue, name, sweep."""
+        task_id = None if task is None else self.task(task, members=False)["id"]
+        return self._list("jobs/top/", None, task=task_id, **filters)
 
     def why(self, job: Ref) -> Object:
         return self._call("GET", route("jobs", self._job_id(job), "explain"))
@@ -181,6 +251,14 @@ class TaskCalls(PackageCalls):
                     return
             pace.rest()
 
+    def _task_id(self, task: Ref) -> int | str:
+        """A name is looked up first, so that a request that is repeated cannot reach another NAME@latest."""
+        return _id(self.task(task, members=False) if isinstance(task, str) and not task.isdigit() else task)
+
+    def _require_reruns(self, task: Object) -> None:
+        if "rerun_of" not in task:
+            raise JcsError(f"The server at {self.url} is too old to rerun a task or retry a part of one. Upgrade it.")
+
     def _job_id(self, job: Ref) -> int:
         if isinstance(job, int):
             raise BadInput(f"{job} could be a task or a job. Pass client.task({job}) or client.job({job}).")
@@ -198,9 +276,21 @@ class TaskCalls(PackageCalls):
         return next(iter(ids.values()))
 
     def _post_task(self, data: Any, params: Object | None = None, headers: Object | None = None) -> Object:
+        """A server from before `source` and `warnings` gets the task without them."""
+        try:
+            return self._post(data, params, headers)
+        except ApiError as error:
+            if not any(each.code == "unknown_key" and each.attr in _OWN_NOTES for each in error.errors):
+                raise
+        answer = self._post({key: data[key] for key in data if key not in _OWN_NOTES}, params, headers)
+        return {"warnings": data.get("warnings", [])} | answer
+
+    def _post(
+        self, data: Any, params: Object | None = None, headers: Object | None = None, path: str = "tasks/"
+    ) -> Object:
         headers = {"Content-Type": "application/json", **(headers or {})}
         body = to_json(data, self._limits)
-        return self._call("POST", "tasks/", params, data=body, headers=headers, repeatable=True)
+        return self._call("POST", path, params, data=body, headers=headers, repeatable=True)
 
     def _upload(self, task: Object, uploads: Uploads) -> None:
         in_project = copy.copy(self)
@@ -226,6 +316,13 @@ def _record(task: Object, source: Object | None, warnings: Sequence[Object]) -> 
         task["source"] = source
     if warnings:
         task["warnings"] = [*(task.get("warnings") or []), *warnings][:_MOST_WARNINGS]
+
+
+def _once(idempotency_key: str | None) -> Object:
+    """Headers with which a request whose answer was lost can be sent again."""
+    if idempotency_key and not (idempotency_key.isascii() and idempotency_key.isprintable()):
+        raise BadInput("An idempotency key is printable ASCII.")
+    return {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
 
 
 def _id(ref: Ref) -> int | str:

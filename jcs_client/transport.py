@@ -12,11 +12,13 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from jcs_client.errors import ApiError, BadInput, JcsError, Unreachable
+from jcs_client.versions import client_version, upgrade_advice
 from jcs_common.errors import Problem
 from jcs_common.formats.archives import CHUNK, Readable, chunks_of
+from jcs_common.formats.versions import CLIENT_AGENT, SERVER_HEADER
 
 CONNECT_TIMEOUT = 5
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TEMPORARY = (429, 502, 503, 504)
 _RETRIES = 2
 _CONNECTIONS = 16  # As many as a pull uses.
@@ -58,9 +60,10 @@ class Transport:
         self.url, self._timeout = url, timeout
         self.session = requests.Session()
         self.session.auth = auth
+        self.session.headers["User-Agent"] = CLIENT_AGENT + client_version()
         self.session.mount(url, HTTPAdapter(pool_maxsize=_CONNECTIONS))
         # No proxy for loopback.
-        self.session.trust_env = address.hostname not in _LOOPBACK or address.scheme == "https"
+        self.session.trust_env = address.hostname not in LOOPBACK or address.scheme == "https"
 
     def json(self, method: str, path: str, *, repeatable: bool = False, **options: Any) -> Any:
         """A request that is safe to repeat is tried again after a dropped connection."""
@@ -136,6 +139,7 @@ class Transport:
             return ApiError(
                 f"{self.url} answered {response.status_code} {response.reason}{where}.", response.status_code
             )
+        problems += upgrade_advice(problems, response.headers.get(SERVER_HEADER), client_version())
         return ApiError(problems, response.status_code)
 
 

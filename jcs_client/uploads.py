@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from jcs_client import folders, git, private_files
+from jcs_client import folders, git, line_endings, private_files
 from jcs_client.base import Object
 from jcs_client.errors import BadInput
 from jcs_client.inputs import PathInput, Selection
@@ -33,16 +33,21 @@ class Uploads:
             return git.source(chosen.selection.path)
 
     def warnings(self) -> list[Object]:
-        """A warning for each folder with private files. It is attached to a job if only that job names the folder."""
-        found = []
+        """Of private files, and of line endings. A warning is attached to a job if only that job names the folder."""
+        found: list[Object] = []
         by_selection: dict[Selection, list[PathInput]] = {}
         for each in self.inputs:
             by_selection.setdefault(each.selection, []).append(each)
         for selection, users in by_selection.items():
             is_plain_folder = not selection.by_git and selection.path.is_dir()
-            if is_plain_folder and (message := private_files.describe(self.scanned[selection], users[0])):
-                job = users[0].job if len({each.job for each in users}) == 1 else None
-                found.append({"code": "private_files", "message": message} | ({} if job is None else {"job": job}))
+            local = self.scanned[selection]
+            messages = {
+                "private_files": private_files.describe(local, users[0]) if is_plain_folder else None,
+                "line_endings": line_endings.describe(local, users[0].name),
+            }
+            job = users[0].job if len({each.job for each in users}) == 1 else None
+            place = {} if job is None else {"job": job}
+            found += [{"code": code, "message": message} | place for code, message in messages.items() if message]
         return found
 
 

@@ -51,10 +51,10 @@ class InfoView(APIView):
 class AppliedSerializer(serializers.Serializer[Any]):
     kind = serializers.CharField()
     name = serializers.CharField()
-    project = serializers.CharField(required=False, help_text="Of a service or a webhook.")
+    project = serializers.CharField(required=False, help_text="Of a service, a schedule or a webhook.")
     secret = serializers.CharField(required=False, help_text="Of a new webhook. Shown only this once.")
     outcome = serializers.ChoiceField(["created", "updated", "unchanged"])
-    warnings = WarningSerializer(many=True, required=False, help_text="Of a service that has any.")
+    warnings = WarningSerializer(many=True, required=False, help_text="Of a service or a schedule that has any.")
 
 
 class ApplyView(APIView):

@@ -11,6 +11,8 @@ from accounts.definitions import ProjectDefinition
 from clusters.catalogue import FlavourDefinition, ImageDefinition
 from clusters.definitions import ClusterDefinition
 from events.definitions import WebhookDefinition
+from experiments.models import Schedule
+from experiments.schedules.definitions import ScheduleDefinition
 from inference.definitions import ServiceDefinition, warnings_of
 from inference.models import Service
 from jcs_common.db.definitions import Definition
@@ -29,8 +31,10 @@ _FOR_OPERATORS: list[Definition[Any, Any]] = [
 
 
 def apply_all(documents: Sequence[Document], caller: Caller, project: str | None) -> list[dict[str, Any]]:
-    """Members may apply their projects' services, admins also its webhooks and itself, and operators anything."""
-    in_project: list[Definition[Any, Any]] = [WebhookDefinition(caller, project), ServiceDefinition(caller, project)]
+    """Members may apply their project's services and schedules, admins also its webhooks and itself, operators all."""
+    in_project: list[Definition[Any, Any]] = [
+        kind(caller, project) for kind in (WebhookDefinition, ServiceDefinition, ScheduleDefinition)
+    ]
     # Kinds are saved in this order, so a definition may refer to an earlier kind wherever that stands in the file.
     kinds = [ProjectDefinition(caller), *_FOR_OPERATORS, *in_project]
     parsed: dict[tuple[Definition[Any, Any], str, str | None], tuple[Any, Document]] = {}
@@ -60,6 +64,8 @@ def _save(kind: Definition[Any, Any], spec: Any, document: Document, *, is_in_pr
     answer: dict[str, Any] = {"kind": kind.kind, "name": spec.name, **place, "outcome": outcome, **kind.shown_once(row)}
     if isinstance(row, Service) and (warnings := warnings_of(row)):
         answer["warnings"] = warnings
+    if isinstance(row, Schedule) and row.new_warnings:
+        answer["warnings"] = row.new_warnings
     return answer
 
 

@@ -70,7 +70,7 @@ app.conf.update(
     task_publish_retry=False,
     task_ignore_result=True,
     result_expires=None,
-    imports=["events.worker", "jobs.worker", "inference.worker"],
+    imports=["jobs.worker", "inference.worker", "experiments.worker"],
     task_default_queue=WorkerQueue.STEPS.full_name(),
     task_queues=[
         Queue(name, routing_key=name)

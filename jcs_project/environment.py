@@ -4,14 +4,18 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import fields
-from typing import TypeVar
+from email.utils import formataddr, parseaddr
+from typing import Any, TypeVar
 
+import environ
 from django.core.exceptions import ImproperlyConfigured
 
 from jcs_common.formats.limits import Limits
 from jcs_common.formats.quantities import parse_duration, parse_size
 
 T = TypeVar("T")
+# Without smtps, which django-environ takes for STARTTLS and most other programs for TLS from the start.
+_MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtp+ssl": 465}
 
 
 def setting(name: str, parse: Callable[[str], T], default: T) -> T:
@@ -67,6 +71,12 @@ def origin(text: str) -> str:
     return url
 
 
+def domain(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?", name := text.lower()):
+        raise ValueError(f"{text!r} is not a domain, like example-apps.org. It has no scheme, port or *.")
+    return name
+
+
 def origins(text: str) -> frozenset[str]:
     """Parse origins into the form that browsers send, without default ports.
 
@@ -77,6 +87,28 @@ def origins(text: str) -> frozenset[str]:
         if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?", each):
             raise ValueError(f"{each!r} is neither * nor an address without a path, like https://chat.example.org.")
     return frozenset(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each) for each in found)
+
+
+def mail_server(text: str) -> dict[str, Any]:
+    """Django's mail settings. The refusal does not repeat the URL, which may hold a password."""
+    try:
+        config: dict[str, Any] = environ.Env.email_url_config(text)
+    except (ValueError, ImproperlyConfigured):
+        config = {}
+    port = _MAIL_PORTS.get(text.partition("://")[0].lower())
+    if not (port and config.get("EMAIL_HOST")) or config["EMAIL_FILE_PATH"] or set(text) & set("?#"):
+        raise ValueError(
+            "Write it like smtp://host:25, smtp+tls://user:password@host:587 for STARTTLS, or smtp+ssl://…:465."
+            " In a user or a password, percent-encode @, :, /, ? and #."
+        )
+    return config | {"EMAIL_PORT": config["EMAIL_PORT"] or port}
+
+
+def sender(text: str) -> str:
+    name, address = parseaddr(text)
+    if not (text.isprintable() and address.isascii() and re.fullmatch(r"[^@\s]+@[\w.-]+", address)):
+        raise ValueError(f"{text!r} is not an address, like jcs@example.org or JCS <jcs@example.org>.")
+    return formataddr((name, address))
 
 
 def limits() -> Limits:

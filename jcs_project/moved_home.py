@@ -60,8 +60,8 @@ def _link_unfinished(cluster: Cluster, old: Path, new: Path) -> None:
     links = {new / "attempts" / key: old / "attempts" / key for key in keys}
     installation = Installation.get().key
     for job in Job.objects.filter(cluster=cluster.name).exclude(state=JobState.SUCCEEDED).only("created_at").iterator():
-        name = job.checkpoint_key(installation)
-        links[new / "checkpoints" / name] = old / "checkpoints" / name
+        key = job.checkpoint_key(installation)
+        links |= {new / "checkpoints" / each.name: each for each in old.glob(f"checkpoints/{key}*")}
     links = {link: target for link, target in links.items() if target.is_dir()}
     # Copy the claims, so that an attempt that started after the backup cannot start again.
     links |= {new / "claims" / claim.name: claim.readlink() for claim in old.glob("claims/*") if claim.stem in keys}

@@ -12,12 +12,14 @@ from django.http.request import split_domain_port
 from console import theme
 from jcs_common.formats.quantities import parse_duration
 from jcs_common.runtime.home import Home
+from jcs_common.runtime.memory import collect_rarely
 from jcs_project import environment
 from jcs_project.environment import count, flag, setting, words
 from jcs_project.redis_url import RedisUrl
 from jcs_project.up import postgres, valkey
 
 django_stubs_ext.monkeypatch()
+collect_rarely()
 
 _home = Home.locate()
 
@@ -31,7 +33,9 @@ JCS_LEASE_SECONDS = max(setting("JCS_LEASE", parse_duration, 6), 1)
 JCS_RETRY_DELAY_SECONDS = setting("JCS_RETRY_DELAY", parse_duration, 2)
 JCS_FAULT_RETRIES = setting("JCS_FAULT_RETRIES", count, 3)
 JCS_CLUSTER_LOSS_SECONDS = setting("JCS_CLUSTER_LOSS_AFTER", parse_duration, 600)
+JCS_MAX_BUILD_SECONDS = max(setting("JCS_MAX_BUILD_TIME", parse_duration, 3600), 1)
 JCS_KEEP_FAILED_SECONDS = setting("JCS_KEEP_FAILED_OUTPUT", parse_duration, 7 * 86400)
+JCS_KEEP_CHECKPOINTS_SECONDS = setting("JCS_KEEP_CHECKPOINTS", parse_duration, 3 * 86400)
 JCS_KEEP_LOGS_SECONDS = environment.retention("JCS_KEEP_LOGS", 180 * 86400)
 JCS_KEEP_EVENTS_SECONDS = environment.retention("JCS_KEEP_EVENTS", 180 * 86400)
 JCS_KEEP_AUDIT_SECONDS = environment.retention("JCS_KEEP_AUDIT", None)
@@ -42,6 +46,7 @@ JCS_GATEWAY_URL = setting("JCS_GATEWAY_URL", environment.http_url, "")
 JCS_GATEWAY_PORT = setting("JCS_GATEWAY_PORT", count, 8701)
 JCS_GATEWAY_ORIGINS = setting("JCS_GATEWAY_ORIGINS", environment.origins, frozenset[str]())
 JCS_GATEWAY_TIMEOUT_SECONDS = max(setting("JCS_GATEWAY_TIMEOUT", parse_duration, 20), 3)
+JCS_APPS_DOMAIN = setting("JCS_APPS_DOMAIN", environment.domain, "localhost")
 JCS_REPLACE_AFTER_SECONDS = setting("JCS_REPLACE_AFTER", parse_duration, 30)
 JCS_PORTAL_HOLD_SECONDS = setting("JCS_PORTAL_HOLD", parse_duration, 86400)
 JCS_WEBHOOK_HOSTS = words("JCS_WEBHOOK_HOSTS")
@@ -68,8 +73,19 @@ if JCS_PUBLIC_URL.startswith("https://"):
     SECURE_HSTS_SECONDS = 365 * 86400
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 JCS_PROXIES = setting("JCS_PROXIES", count, 1 if JCS_PUBLIC_URL.startswith("https://") else 0)
-SESSION_COOKIE_NAME = "jcs_session"
-CSRF_COOKIE_NAME = "jcs_csrf"
+# An app's script can set cookies for a domain that it shares with the console, but none that has this prefix.
+_cookie_prefix = "__Host-" if JCS_PUBLIC_URL.startswith("https://") and JCS_APPS_DOMAIN != "localhost" else ""
+SESSION_COOKIE_NAME = f"{_cookie_prefix}jcs_session"
+CSRF_COOKIE_NAME = f"{_cookie_prefix}jcs_csrf"
+
+_mail = setting("JCS_EMAIL_URL", environment.mail_server, dict[str, Any]())
+JCS_SENDS_MAIL = bool(_mail)
+EMAIL_HOST, EMAIL_PORT = _mail.get("EMAIL_HOST", ""), _mail.get("EMAIL_PORT", 25)
+EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = _mail.get("EMAIL_HOST_USER") or "", _mail.get("EMAIL_HOST_PASSWORD") or ""
+EMAIL_USE_TLS, EMAIL_USE_SSL = _mail.get("EMAIL_USE_TLS", False), _mail.get("EMAIL_USE_SSL", False)
+EMAIL_TIMEOUT = 30
+_mail_domain = split_domain_port(JCS_PUBLIC_URL.partition("://")[2])[0] or "localhost"
+DEFAULT_FROM_EMAIL = setting("JCS_EMAIL_FROM", environment.sender, f"JCS <jcs@{_mail_domain}>")
 
 INSTALLED_APPS = [
     "console",  # First, so that its templates replace the theme's.
@@ -92,12 +108,14 @@ INSTALLED_APPS = [
     "storage",
     "jobs",
     "inference",
+    "experiments",
     "portal",
     "jcs_project",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "jcs_common.web.middleware.ClientAddressMiddleware",
+    "jcs_common.web.middleware.VersionMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "portal.envelope.EnvelopeMiddleware",
     "jcs_common.web.middleware.UserErrorMiddleware",
@@ -107,6 +125,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "console.once.OnceMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 ROOT_URLCONF = "jcs_project.urls"

@@ -7,17 +7,21 @@ from rest_framework.routers import SimpleRouter
 from accounts.api.projects import ProjectViewSet
 from accounts.api.secrets import SecretViewSet
 from accounts.api.tokens import TokenViewSet
-from accounts.api.users import UserViewSet
+from accounts.api.users import MeView, UserViewSet
 from clusters.api import ClusterViewSet, FlavourViewSet, ImageViewSet
 from events.api.audit import AuditViewSet
 from events.api.feed import FeedView
 from events.api.webhooks import DeliveryViewSet, WebhookViewSet
-from inference.api.views import InstanceViewSet, ServiceViewSet, TaskViewSet
+from experiments.api.jobs import JobViewSet, TaskViewSet
+from experiments.api.schedules import ScheduleViewSet
+from inference.api.views import InstanceViewSet, ServiceViewSet
 from jcs_project import api, health
+from jobs.api.moves import EvictView
 from jobs.api.smoke import CheckRunView
 from jobs.api.usage import UsageView
-from jobs.api.views import JobViewSet, QueueViewSet
+from jobs.api.views import QueueViewSet
 from monitoring.views import metrics
+from storage.api.environments import EnvironmentViewSet
 from storage.api.packages import PackageViewSet, VersionViewSet
 from storage.api.stores import StoreViewSet
 from storage.api.uploads import UploadViewSet
@@ -27,9 +31,11 @@ router.register("tasks", TaskViewSet, "task")
 router.register("jobs", JobViewSet, "job")
 router.register("packages", PackageViewSet, "package")
 router.register("packages/(?P<name>[^/]+)/versions", VersionViewSet, "version")
+router.register("environments", EnvironmentViewSet, "environment")
 router.register("uploads", UploadViewSet, "upload")
 router.register("services", ServiceViewSet, "service")
 router.register("services/(?P<name>[^/]+)/instances", InstanceViewSet, "instance")
+router.register("schedules", ScheduleViewSet, "schedule")
 router.register("clusters", ClusterViewSet, "cluster")
 router.register("flavours", FlavourViewSet, "flavour")
 router.register("images", ImageViewSet, "image")
@@ -45,10 +51,13 @@ router.register("audit", AuditViewSet, "audit")
 
 v1 = [
     *router.urls,
+    path("", include("gateway.urls")),
     path("apply/", api.ApplyView.as_view()),
     path("events/", FeedView.as_view()),
     path("clusters/<str:name>/check/run/", CheckRunView.as_view()),
+    path("clusters/<str:name>/evict/", EvictView.as_view()),
     path("usage/", UsageView.as_view()),
+    path("me/", MeView.as_view()),
     path("info/", api.InfoView.as_view()),
     path(
         "schema/",

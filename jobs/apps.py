@@ -10,7 +10,8 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         types.register("task", TaskState)
-        types.register("job", JobState)
+        types.register("job", [*JobState, "idle_warning"])
+        types.register("queue", ["budget_warning", "budget_spent"], has_project=False)
         # Models cannot be imported until the apps are loaded.
         from jobs import references, snapshots
         from storage.references import register

@@ -6,9 +6,9 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from accounts.models import Project
 from clusters.models import Cluster
-from jobs.models import Attempt, Job, JobInput, Queue
+from jobs.models import Attempt, Checkpoint, Job, JobInput, Queue
 from jobs.states import FINAL, HOLDS_CAPACITY, Phase
-from storage.models import Version
+from storage.models import Store, Version
 
 # How an input leads to a version. The last is for a sweep whose outputs have yet to be gathered.
 _DIRECT = ("version", "source__output", "source_sweep__output")
@@ -21,6 +21,14 @@ def hold_copy() -> Exists:
 
 def await_copy() -> Exists:
     return Exists(Attempt.objects.filter(copies=OuterRef("pk"), phase=Phase.STAGING))
+
+
+def used_build() -> Exists:
+    return Exists(Attempt.objects.filter(build=OuterRef("pk")))
+
+
+def keep_tree() -> Exists:
+    return Exists(Checkpoint.objects.filter(tree=OuterRef("pk")))
 
 
 def needing(versions: Collection[Version]) -> Sequence[str]:
@@ -46,3 +54,7 @@ def _paths() -> list[tuple[str, Q]]:
 def may_use(project: Project, cluster: Cluster) -> bool:
     is_open = Q(projects__isnull=True) | Q(projects__contains=[project.name])
     return Queue.objects.filter(is_open, Q(clusters__isnull=True) | Q(clusters__contains=[cluster.name])).exists()
+
+
+def a_log_in(store: Store) -> str | None:
+    return store.logs.order_by("pk").values_list("name", flat=True).last()

@@ -50,7 +50,7 @@ class Past:
 
 
 def next_place(history: Sequence[Past]) -> tuple[str, tuple[str, ...]]:
-    """The cluster to prefer, and those to avoid, after these attempts (oldest first).
+    """The cluster with the checkpoint, and those to avoid, after these attempts (oldest first).
 
     A checkpoint is worth one quick failure on its cluster, but not two in a row.
     """
@@ -60,6 +60,5 @@ def next_place(history: Sequence[Past]) -> tuple[str, tuple[str, ...]]:
             break
         streak.append(past.cluster)
     prefer = next((past.cluster for past in reversed(history) if past.left_checkpoint), "")
-    if streak.count(prefer) > 1:
-        prefer = ""
-    return prefer, tuple(sorted(set(streak) - {prefer}))
+    forgiven = {prefer} if streak.count(prefer) < 2 else set()
+    return prefer, tuple(sorted(set(streak) - forgiven))

@@ -20,7 +20,9 @@ def submitted_fields(jobs: Iterable[Job]) -> dict[int, dict[str, Any]]:
     documents = Task.objects.filter(pk__in=by_task).values_list("pk", "document")
     for task_id, document in documents.iterator(_DOCUMENTS_AT_ONCE) if len(by_task) > 1 else documents:
         written = jobs_in(json.loads(document))
-        found |= {job.pk: fields_of(written, job.name, job.params) for job in by_task[task_id]}
+        found |= {
+            job.pk: fields_of(written, job.name, job.params if job.sweep_id else None) for job in by_task[task_id]
+        }
     return found
 
 

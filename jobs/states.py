@@ -59,6 +59,17 @@ class StopIntent(StrEnum):
 
     CANCEL = "cancel"
     MOVE = "move"
+    PREEMPT = "preempt"
+    IDLE = "idle"
+    PRUNE = "prune"
+
+
+class When(StrEnum):
+    """How the jobs that a job needs must have ended, for it to run."""
+
+    SUCCESS = "success"
+    FAILURE = "failure"
+    ALWAYS = "always"
 
 
 class Outcome(StrEnum):
@@ -71,8 +82,10 @@ class Reason(StrEnum):
     # Why a job waits.
     HELD = "held"
     DEPENDENCY = "dependency"
+    ADMISSION = "admission"
     QUEUE_PAUSED = "queue_paused"
     QUOTA = "quota"
+    BUDGET = "budget"
     MOVING = "moving"
     NO_CAPACITY = "no_capacity"
     NO_CLUSTER = "no_cluster"
@@ -84,6 +97,7 @@ class Reason(StrEnum):
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
     IMAGE_UNAVAILABLE = "image_unavailable"
+    ENVIRONMENT_FAILED = "environment_failed"
     BAD_OUTPUT = "bad_output"
     # Faults of the infrastructure.
     LOST = "lost"
@@ -92,6 +106,10 @@ class Reason(StrEnum):
     STAGING_FAILED = "staging_failed"
     # Other ends.
     CANCELLED = "cancelled"
+    IDLE = "idle"
+    PRUNED = "pruned"
+    NOT_NEEDED = "not_needed"
+    SEARCH_FAILED = "search_failed"
     DEPENDENCY_FAILED = "dependency_failed"
     HOLD_EXPIRED = "hold_expired"
 
@@ -102,7 +120,11 @@ FINAL = UNSUCCESSFUL | {_J.SUCCEEDED}
 UNPLACED = frozenset({_J.HELD, _J.WAITING, _J.QUEUED})
 FINAL_TASK_STATES = frozenset({TaskState.SUCCEEDED, TaskState.FAILED, TaskState.CANCELLED})
 
+REQUEUES = frozenset({StopIntent.MOVE, StopIntent.PREEMPT})
+ENDS_JOB = frozenset({StopIntent.CANCEL, StopIntent.IDLE, StopIntent.PRUNE})
+
 POLLED = frozenset({_P.PENDING, _P.RUNNING, _P.STOPPING})
+STARTED = frozenset({_P.RUNNING, _P.STOPPING})  # Users can get into it.
 # The command runs, or might.
 LIVE = POLLED | {_P.SUBMITTING}
 HOLDS_CAPACITY = LIVE | {_P.STAGING}
@@ -111,7 +133,7 @@ NEEDS_CLUSTER = HOLDS_CAPACITY | {_P.RETURNING}
 _ENDS = {_J.QUEUED, _J.FAILED, _J.CANCELLED}
 JOB_MOVES: dict[JobState, set[JobState]] = {
     _J.HELD: {_J.WAITING, _J.QUEUED, _J.FAILED, _J.CANCELLED, _J.SKIPPED},
-    _J.WAITING: {_J.QUEUED, _J.CANCELLED, _J.SKIPPED},
+    _J.WAITING: {_J.QUEUED, *FINAL},  # It succeeds without running if a result is reused.
     _J.QUEUED: {_J.STAGING, _J.CANCELLED},
     _J.STAGING: {_J.SUBMITTING, *_ENDS},
     _J.SUBMITTING: {_J.PENDING, _J.RUNNING, _J.STOPPING, _J.RETURNING, *_ENDS},
@@ -143,3 +165,10 @@ def task_state(job_states: Collection[str]) -> TaskState:
     if _J.HELD in present:
         return TaskState.HELD
     return TaskState.QUEUED if present <= UNPLACED | UNSUCCESSFUL else TaskState.RUNNING
+
+
+def is_excused(state: JobState, reason: str, *, is_trial: bool) -> bool:
+    """Whether a job that ends so is left out of its task's state."""
+    if state == _J.SKIPPED:
+        return reason == Reason.NOT_NEEDED
+    return is_trial and state in UNSUCCESSFUL and reason != Reason.CANCELLED

@@ -18,7 +18,16 @@ class WarningCode(StrEnum):
     LINK_LEFT_OUT = "link_left_out"
     OUTPUT_PATH_LEFT_OUT = "output_path_left_out"
     CHECKPOINT_UNAVAILABLE = "checkpoint_unavailable"
+    CHECKPOINT_NOT_SAVED = "checkpoint_not_saved"
     LOG_INCOMPLETE = "log_incomplete"
+    METRIC_NOT_A_NUMBER = "metric_not_a_number"
+    METRIC_NOT_FOUND = "metric_not_found"
+    TOO_MANY_METRICS = "too_many_metrics"
+    METRICS_INCOMPLETE = "metrics_incomplete"
+    IDLE_GPU = "idle_gpu"
+    NO_MAIL = "no_mail"
+    NEW_PARAM = "new_param"
+    OVERRIDDEN_KEY = "overridden_key"
 
 
 class JobWarning(TypedDict):

@@ -16,8 +16,8 @@ from django.db import close_old_connections
 from clusters import health
 from clusters.models import Cluster, Health
 from jcs_common.runtime.queues import WorkerQueue
-from jobs import celery_tasks
-from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync, tidy
+from jobs import budgets, celery_tasks
+from jobs.steps import build, clean, collect, gather, launch, loop, place, poll, restore, save, stage, sync, tidy
 from storage import cache, garbage
 from storage.celery_tasks import COLLECT_GARBAGE, EVICT, STAGE_BY_SIZE
 from storage.sizes import SizeClass
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _WAKE_REST_SECONDS = 0.03  # So that ends which come close together share one poll and one return.
 
 
-def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False) -> Callable[[int], None]:
+def by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False) -> Callable[[int], None]:
     def run(cluster_id: int) -> None:
         for cluster in health.if_contactable(cluster_id):
             # Transfers wait for a probe to succeed, so that a dead cluster does not hold their threads.
@@ -37,21 +37,25 @@ def _by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False
     return run
 
 
+# POLL is registered by the app that reads metrics, which gives it its reader.
 celery_tasks.JOB_LOOP.runs(loop.job_loop)
 celery_tasks.SYNC_CLUSTERS.runs(sync.sync_clusters)
 celery_tasks.TIDY.runs(tidy.tidy)
 COLLECT_GARBAGE.runs(garbage.collect_garbage)
 celery_tasks.PLACE.runs(place.place_and_rest)
+celery_tasks.COUNT_SPENDING.runs(budgets.count_due)
 celery_tasks.GATHER.runs(gather.gather)
-celery_tasks.LAUNCH.runs(_by_cluster_id(launch.launch))
-celery_tasks.POLL.runs(_by_cluster_id(poll.poll))
-celery_tasks.CLEAN.runs(_by_cluster_id(clean.clean, is_transfer=True))
-celery_tasks.SYNC.runs(_by_cluster_id(sync.sync))
-celery_tasks.TIDY_CLUSTER.runs(_by_cluster_id(tidy.tidy_cluster, is_transfer=True))
-EVICT.runs(_by_cluster_id(cache.remove_evicted, is_transfer=True))
+celery_tasks.LAUNCH.runs(by_cluster_id(launch.launch))
+celery_tasks.CLEAN.runs(by_cluster_id(clean.clean, is_transfer=True))
+celery_tasks.SYNC.runs(by_cluster_id(sync.sync))
+celery_tasks.TIDY_CLUSTER.runs(by_cluster_id(tidy.tidy_cluster, is_transfer=True))
+celery_tasks.BUILD.runs(by_cluster_id(build.build, is_transfer=True))
+EVICT.runs(by_cluster_id(cache.remove_evicted, is_transfer=True))
 for size in SizeClass:
-    STAGE_BY_SIZE[size].runs(_by_cluster_id(partial(stage.stage, size=size), is_transfer=True))
-    celery_tasks.RETURN_BY_SIZE[size].runs(_by_cluster_id(partial(collect.collect, size=size), is_transfer=True))
+    STAGE_BY_SIZE[size].runs(by_cluster_id(partial(stage.stage, size=size), is_transfer=True))
+    celery_tasks.RETURN_BY_SIZE[size].runs(by_cluster_id(partial(collect.collect, size=size), is_transfer=True))
+    celery_tasks.SAVE_BY_SIZE[size].runs(by_cluster_id(partial(save.save, size=size), is_transfer=True))
+    celery_tasks.RESTORE_BY_SIZE[size].runs(by_cluster_id(partial(restore.restore, size=size), is_transfer=True))
 
 
 @worker_ready.connect

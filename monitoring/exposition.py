@@ -1,6 +1,6 @@
 """What /metrics answers. Any web process gives the figures of the whole installation."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from math import inf
@@ -25,6 +25,7 @@ from jcs_common.runtime.broker import BROKER_DOWN
 from jcs_common.runtime.steps import STEP_ERRORS, STEP_SECONDS
 from jobs.metrics import ATTEMPTS_FAILED
 from jobs.models import Job, Queue
+from jobs.services import measured
 from jobs.states import JobState, Reason
 from monitoring import heartbeats, utilisation
 
@@ -39,6 +40,7 @@ class _Everything(Collector):
         yield from _jobs(queues)
         yield from _clusters(clusters)
         yield from _queues(queues)
+        yield from _measured()
         yield from _services(services)
         yield from _shared(_names_what_is_gone(clusters, services), _watched_series(clusters, services))
 
@@ -79,19 +81,52 @@ def _clusters(clusters: list[Cluster]) -> Iterator[Metric]:
 
 
 def _queues(queues: list[Queue]) -> Iterator[Metric]:
-    return _uses(
-        "queue", [(each.queue.name, use) for each in utilisation.of_queues(queues) for use in each.uses], "quota"
-    )
+    found = utilisation.of_queues(queues)
+    yield from _uses("queue", [(each.queue.name, use) for each in found for use in each.uses], "quota")
+    borrowed, _ = _values((each.queue.name, use) for each in found for use in each.borrowed)
+    yield _gauge("jcs_queue_borrowed", "The part of its use that is above its quota.", "queue resource", borrowed)
+    spent, budget = _values((each.queue.name, use) for each in found for use in each.spent)
+    yield _gauge("jcs_queue_spent_hours", "Of its budget, in this week or month.", "queue resource", spent)
+    yield _gauge("jcs_queue_budget_hours", "For each week or month.", "queue resource", budget)
+
+
+def _measured() -> Iterator[Metric]:
+    """A job counts in both figures or in neither, so that one can be divided by the other."""
+    used, granted = defaultdict[tuple[str, ...], float](float), defaultdict[tuple[str, ...], float](float)
+    idle = defaultdict[tuple[str, ...], float](float)
+    for each in measured.current(list(measured.running())):
+        labels = each.attempt.job.project.name, each.attempt.job.queue.name, each.attempt.cluster_name
+        if not (now := each.latest):
+            continue
+        has = each.granted
+        for resource, amount, times, whole in (
+            ("cpu", now.cpus, 1, has.cpus),
+            ("memory", now.memory, has.nodes, (has.memory or 0) * has.nodes),
+            ("gpu", now.gpu_utilisation, has.gpus, has.gpus),
+        ):
+            if amount is not None and whole:
+                used[*labels, resource] += amount * times
+                granted[*labels, resource] += whole
+        idle[labels] += has.gpus if each.idle_seconds else 0
+    names = "project queue cluster"
+    yield _gauge("jcs_measured_used", "CPUs, bytes and GPUs that running jobs really use.", f"{names} resource", used)
+    yield _gauge("jcs_measured_granted", "What those jobs were granted.", f"{names} resource", granted)
+    yield _gauge("jcs_idle_gpus", "GPUs of running jobs that use none of theirs.", names, idle)
 
 
 def _uses(noun: str, uses: Iterable[tuple[str, utilisation.Use]], limit: str) -> Iterator[Metric]:
+    used, limits = _values(uses)
+    yield _gauge(f"jcs_{noun}_used", "CPUs, bytes and devices that our jobs hold.", f"{noun} resource", used)
+    yield _gauge(f"jcs_{noun}_{limit}", "CPUs, bytes and devices.", f"{noun} resource", limits)
+
+
+def _values(uses: Iterable[tuple[str, utilisation.Use]]) -> tuple[Values, Values]:
     used, limits = dict[tuple[str, ...], float](), dict[tuple[str, ...], float]()
     for name, use in uses:
         for values, amount in ((used, use.used), (limits, use.limit)):
             if amount is not None:
                 values[name, use.resource] = in_cpus({use.resource: amount})[use.resource]
-    yield _gauge(f"jcs_{noun}_used", "CPUs, bytes and devices that our jobs hold.", f"{noun} resource", used)
-    yield _gauge(f"jcs_{noun}_{limit}", "CPUs, bytes and devices.", f"{noun} resource", limits)
+    return used, limits
 
 
 def _services(services: list[Service]) -> Iterator[Metric]:

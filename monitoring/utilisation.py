@@ -9,6 +9,7 @@ from clusters.models import Cluster
 from clusters.occupancy import occupancies
 from clusters.resources import DEVICE_VARIABLES, total_of
 from jcs_common.db import database
+from jobs import budgets
 from jobs.models import Installation, Job, Queue
 from jobs.snapshots import queue_loads
 from jobs.states import FINAL, UNPLACED, JobState
@@ -20,11 +21,11 @@ _RESOURCES = ("cpu", "memory", *DEVICE_VARIABLES)
 
 @dataclass(frozen=True)
 class Use:
-    """In thousandths of CPUs, bytes or devices."""
+    """In thousandths of CPUs, bytes, devices or hours."""
 
     resource: str
-    used: int
-    limit: int | None
+    used: float
+    limit: float | None
     others: int = 0  # What jobs that are not ours use.
 
 
@@ -40,6 +41,8 @@ class QueueUtilisation:
     queue: Queue
     uses: list[Use]
     queued: int
+    borrowed: list[Use]  # Above its quota, against what it may borrow.
+    spent: list[Use]  # Hours, against its budget.
 
 
 def of_clusters(clusters: list[Cluster]) -> list[ClusterUtilisation]:
@@ -58,9 +61,12 @@ def of_clusters(clusters: list[Cluster]) -> list[ClusterUtilisation]:
 def of_queues(queues: list[Queue]) -> list[QueueUtilisation]:
     found, loads = [], queue_loads([each.pk for each in queues])
     for queue in queues:
-        quota, load = queue.view().quota, loads[queue.pk]
+        view, load = queue.view(), loads[queue.pk]
+        quota, borrow = view.quota, view.borrow
         uses = [Use(name, load.used[name], quota.get(name)) for name in _RESOURCES if name in quota or load.used[name]]
-        found.append(QueueUtilisation(queue, uses, load.queued))
+        borrowed = [Use(name, amount, borrow[name]) for name, amount in load.borrowed(queue).items()]
+        spent = [Use(name, queue.spent.get(name, 0), hours) for name, hours in budgets.limits_of(queue).items()]
+        found.append(QueueUtilisation(queue, uses, load.queued, borrowed, spent))
     return found
 
 

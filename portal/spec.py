@@ -11,7 +11,8 @@ from clusters.resources import ResourcesSpec
 from jcs_common.errors import Invalid, shown, unknown
 from jcs_common.formats.limits import Limits
 from jcs_common.formats.schema import FieldError, Reference, Schema, keyword
-from jobs.spec.schema import Command, Env, Params, Strategy
+from jobs.spec.schema import Command, Env, Strategy
+from jobs.spec.sweeps import Params
 
 _MOST_ITEMS = 100
 _STRATEGIES = {"leastLoadFirst": Strategy.LEAST_LOAD, "dataLocality": Strategy.DATA_LOCALITY}

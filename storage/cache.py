@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 _BATCH = 100
 _CHECKED_EVERY = timedelta(hours=12)
 _DRAFTS_KEPT = timedelta(days=1)
+_IN_USE_PAUSE = timedelta(seconds=5)
 _EVICTING = "cluster_id = %(cluster)s AND workdir = %(workdir)s AND state = 'evicting'"
 
 
@@ -31,6 +32,10 @@ def on(cluster: Cluster) -> QuerySet[Copy]:
 
 def pinned(cluster: Cluster) -> QuerySet[Copy]:
     return on(cluster).filter(references.is_pinned(), tree__isnull=False)
+
+
+def _unused(rows: QuerySet[Copy]) -> QuerySet[Copy]:
+    return rows.filter(~references.is_pinned()).exclude(state=CopyState.EVICTING)
 
 
 def limit_of(cluster: Cluster, disk: Disk) -> float:
@@ -46,13 +51,13 @@ def evict(rows: QuerySet[Copy]) -> None:
     Copy.objects.filter(pk__in=[pk for pk, parts in linkable if keys.intersection(parts.values())]).update(parts={})
     rows.exclude(workdir=F("cluster__workdir")).delete()  # JCS cannot remove copies in a former workdir.
     fresh = {"is_requested": False, "failures": 0, "message": "", "lease_token": None, "due_at": Now()}
-    rows.update(state=CopyState.EVICTING, tree=None, **fresh)
+    rows.update(state=CopyState.EVICTING, tree=None, build=None, **fresh)
 
 
 @transaction.atomic
 def evict_unused(rows: QuerySet[Copy]) -> None:
     lock_definitions()
-    evict(rows.filter(~references.is_pinned(), tree__isnull=False))
+    evict(_unused(rows))
 
 
 def make_room(cluster: Cluster, disk: Disk, incoming: int = 0) -> bool:
@@ -63,8 +68,8 @@ def make_room(cluster: Cluster, disk: Disk, incoming: int = 0) -> bool:
         return True
     with transaction.atomic():
         lock_definitions()
-        unused = counted.filter(~references.is_pinned())
-        will_fit = shortage <= _total(unused) + _total(on(cluster).filter(state=CopyState.EVICTING, failures=0))
+        unused = _unused(counted)
+        will_fit = shortage <= _total(unused) + _total(_leaving(cluster))
         excess = max(_total(counted) - limit_of(cluster, disk), shortage if will_fit else 0)
         victims = []
         # Unfinished copies are evicted first.
@@ -80,7 +85,7 @@ def make_room(cluster: Cluster, disk: Disk, incoming: int = 0) -> bool:
 def relieve(cluster: Cluster) -> None:
     """For a workdir that is full: evict the least recently used copy, unless one is on its way out already."""
     if not is_evicting(cluster):
-        unused = on(cluster).filter(~references.is_pinned(), tree__isnull=False).order_by("used_at")
+        unused = _unused(on(cluster)).order_by("used_at")
         evict_unused(Copy.objects.filter(pk__in=list(unused.values_list("pk", flat=True)[:1])))
 
 
@@ -92,8 +97,12 @@ def remove_evicted(cluster: Cluster) -> None:
     """Remove evicted copies from the cluster."""
     while True:
         with lease_due(Copy, _EVICTING, _BATCH, cluster=cluster.pk, workdir=cluster.workdir) as lease:
-            if not (rows := list(lease.held().values_list("key", "failures"))):
+            if not lease.ids:
                 return
+            # A damaged environment is replaced at once, but the jobs that already run in it keep it.
+            lease.held().filter(references.users().hold_copy()).update(lease_token=None, due_at=Now() + _IN_USE_PAUSE)
+            if not (rows := list(lease.held().values_list("key", "failures"))):
+                continue
             try:
                 problems = Remote(cluster.connect()).discard([key for key, _ in rows])
             except ClusterError as error:
@@ -110,7 +119,11 @@ def remove_evicted(cluster: Cluster) -> None:
 
 
 def is_evicting(cluster: Cluster) -> bool:
-    return on(cluster).filter(state=CopyState.EVICTING, failures=0).exists()
+    return _leaving(cluster).exists()
+
+
+def _leaving(cluster: Cluster) -> QuerySet[Copy]:
+    return on(cluster).filter(~references.users().hold_copy(), state=CopyState.EVICTING, failures=0)
 
 
 def tidy(cluster: Cluster) -> None:
@@ -118,6 +131,7 @@ def tidy(cluster: Cluster) -> None:
     remote = Remote(cluster.connect())
     due = on(cluster).filter(state=CopyState.READY, checked_at__lt=Now() - _CHECKED_EVERY).order_by("checked_at")
     keys = list(due.values_list("key", flat=True)[: 100 * _BATCH])
+    remote.ask("tidy_environments")
     whole, disk = remote.inspect(keys)
     on(cluster).filter(key__in=whole).update(checked_at=Now())
     is_left = Q(state__in=[CopyState.WANTED, CopyState.FAILED], parts={}, used_at__lt=Now() - _DRAFTS_KEPT)

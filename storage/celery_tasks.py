@@ -21,4 +21,5 @@ def by_size(name: str) -> dict[SizeClass, Step]:
 COLLECT_GARBAGE = Step("jcs.collect_garbage", WorkerQueue.TRANSFERS, limiter=UPKEEP)
 STAGE_BY_SIZE = by_size("jcs.stage")
 STAGE = STAGE_BY_SIZE[SizeClass.SMALL]
+BUILD = Step("jcs.build", WorkerQueue.TRANSFERS, cap=3)
 EVICT = Step("jcs.evict", WorkerQueue.TRANSFERS, limiter=UPKEEP)

@@ -23,7 +23,7 @@ _TRUSTED_FOR = timedelta(minutes=10)
 
 
 def current() -> QuerySet[Copy]:
-    """Copies that are in their cluster's current workdir and are not being evicted."""
+    """Copies of trees that are in their cluster's current workdir and are not being evicted."""
     return Copy.objects.filter(workdir=F("cluster__workdir"), tree__isnull=False)
 
 
@@ -42,10 +42,15 @@ def want(cluster: Cluster, trees: Collection[Tree]) -> dict[int, Copy]:
     new = [Copy(cluster=cluster, workdir=cluster.workdir, tree=each, size=each.size, due_at=Now()) for each in trees]
     Copy.objects.bulk_create(sorted(new, key=lambda copy: copy.tree_id or 0), ignore_conflicts=True)
     rows = cache.on(cluster).filter(tree__in=trees)
-    rows.filter(state=CopyState.READY, checked_at__lt=Now() - _TRUSTED_FOR).update(state=CopyState.WANTED, due_at=Now())
     rows.filter(state=CopyState.FAILED).update(state=CopyState.WANTED, message="")
-    touch(rows)
+    mark_used(rows)
     return {copy.tree_id: copy for copy in rows if copy.tree_id}
+
+
+def mark_used(rows: QuerySet[Copy]) -> None:
+    """Jobs are about to use these. One that has not been seen whole for a while is verified first."""
+    rows.filter(state=CopyState.READY, checked_at__lt=Now() - _TRUSTED_FOR).update(state=CopyState.WANTED, due_at=Now())
+    touch(rows)
 
 
 def touch(rows: QuerySet[Copy]) -> None:

@@ -9,6 +9,7 @@ from jcs_common import credentials
 from jcs_common.db.definitions import Definition, DefinitionSpec, all_by_name
 from jcs_common.errors import Conflict, Invalid, shown
 from jcs_common.formats.schema import FieldError, Reference, Several, keyword
+from storage import references
 from storage.models import DEFAULT_STORE, ProjectStore, Store
 from storage.stores import s3
 from storage.stores.base import StoreUnavailable
@@ -115,15 +116,21 @@ def _fill(row: Store, spec: StoreSpec) -> None:
     row.credentials = credentials.hide(secret, row.credentials)
 
 
+def _samples_of(row: Store) -> dict[str, str | None]:
+    """The name of one object of each kind."""
+    blob = row.blobs.filter(trees__isnull=False).last()
+    return {"packages": blob.name if blob else None, "logs": references.users().a_log_in(row)}
+
+
 def _adopt(row: Store) -> None:
     objects = row.connect()
-    sample = row.blobs.filter(trees__isnull=False).last() if row.pk else None
+    samples = _samples_of(row) if row.pk else {}
     try:
         if row.read_only:
             objects.check()
         else:
             objects.create()
-        if sample and objects.size_of(sample.name) is None:
-            raise Invalid(f"{row.url} does not hold this store's packages. Move or copy them there first.", attr="url")
+        for what in (what for what, name in samples.items() if name and objects.size_of(name) is None):
+            raise Invalid(f"{row.url} does not hold this store's {what}. Move or copy them there first.", attr="url")
     except StoreUnavailable as error:
         raise Invalid(str(error), code="store_unavailable", attr="url") from None

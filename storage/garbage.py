@@ -13,6 +13,7 @@ from jcs_common.db.database import is_backing_up
 from jcs_common.db.definitions import lock_definitions
 from jcs_common.formats.packing import Background
 from storage import cache, references
+from storage.environments import builds
 from storage.models import Blob, Copy, Store, Tree, Upload, Version
 from storage.stores.base import StoreUnavailable
 from storage.uploads import lock_content
@@ -29,6 +30,7 @@ def collect_garbage() -> None:
     with transaction.atomic():
         lock_definitions()
         cache.evict(Copy.objects.filter(~references.users().hold_copy(), tree__in=_unwanted_trees()))
+    builds.forget_old()
     while _drop_trees():
         pass
     while _mark_garbage_blobs():
@@ -41,7 +43,8 @@ def collect_garbage() -> None:
 
 
 def _unwanted_trees() -> QuerySet[Tree]:
-    return Tree.objects.filter(*(~Exists(each.objects.filter(tree=OuterRef("pk"))) for each in (Version, Upload)))
+    unnamed = (~Exists(each.objects.filter(tree=OuterRef("pk"))) for each in (Version, Upload))
+    return Tree.objects.filter(*unnamed, ~references.users().keep_tree())
 
 
 @transaction.atomic

@@ -7,7 +7,7 @@ from django.db.models import Exists, Q
 
 from accounts.models import Project
 from clusters.models import Cluster
-from storage.models import Version
+from storage.models import Store, Version
 
 
 class Users(Protocol):
@@ -17,11 +17,20 @@ class Users(Protocol):
     def await_copy(self) -> Exists:
         """A filter for copies that an attempt needs before it can start."""
 
+    def used_build(self) -> Exists:
+        """A filter for builds that an attempt was given."""
+
+    def keep_tree(self) -> Exists:
+        """A filter for trees that are jobs' checkpoints."""
+
     def needing(self, versions: Collection[Version]) -> Sequence[str]:
         """The names of some unfinished jobs that read one of these."""
 
     def may_use(self, project: Project, cluster: Cluster) -> bool:
         """Whether the project's jobs can run there."""
+
+    def a_log_in(self, store: Store) -> str | None:
+        """The name of one log's object."""
 
 
 Reader = Callable[[Collection[Version]], Sequence[str]]

@@ -7,19 +7,36 @@ import pytest
 
 from tests.contract import sites
 from tests.support.commands import Puppet
+from tests.support.system import AWKWARD_HOME, System
 
 pytest_plugins = [f"{sites.__name__}.{module.name}" for module in pkgutil.iter_modules(sites.__path__)]
-pytest_plugins += ["tests.support.receivers", "tests.support.services", "tests.support.stores"]
+pytest_plugins += ["tests.support.indexes", "tests.support.receivers", "tests.support.services", "tests.support.stores"]
 
 
+def _lane(item):
+    """A test's place in the order, and its group. With `--dist loadgroup`, one worker runs a whole group.
+
+    Kubernetes and Ray keep much of a core busy once they have started. So each has one group, and those go last.
+    """
+    file = item.nodeid.partition("::")[0]
+    if not item.get_closest_marker("clusters"):
+        return 0, file
+    words = re.split(r"[\W_]+", " ".join([item.path.stem, item.name.partition("[")[2], *item.fixturenames]))
+    for place, name in enumerate(("kubernetes", "ray"), 1):
+        if name in words:
+            return place, name
+    return 0, file
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Kubernetes and Ray keep much of a core busy once they have started, so the tests that need them go last."""
-
-    def needs_them(item):
-        words = re.split(r"[\W_]+", " ".join([item.path.stem, item.name.partition("[")[2], *item.fixturenames]))
-        return bool(item.get_closest_marker("clusters")) and not {"kubernetes", "ray"}.isdisjoint(words)
-
-    items.sort(key=needs_them)
+    """xdist reads the groups in its own hook, and pytest-django sorts in its own."""
+    places = {}
+    for item in items:
+        places[item], group = _lane(item)
+        item.add_marker(pytest.mark.xdist_group(group))
+    yield
+    items.sort(key=places.get)
 
 
 @pytest.fixture
@@ -32,3 +49,11 @@ def new_puppet(tmp_path):
 @pytest.fixture
 def puppet(new_puppet):
     return new_puppet()
+
+
+@pytest.fixture(scope="session")
+def system(tmp_path_factory):
+    """Shared by the tests that break nothing."""
+    with System(tmp_path_factory.mktemp("shared"), home=AWKWARD_HOME) as running:
+        running.client.update_cluster("local", capacity={"cpu": 16})
+        yield running

@@ -13,5 +13,6 @@ atexit.register(shutil.rmtree, os.environ["JCS_HOME"], ignore_errors=True)
 
 from jcs_project.settings import *  # noqa: E402, F403
 
+DATABASES["default"]["TEST"] = {"TEMPLATE": "jcs"}  # noqa: F405
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 JCS_RETRY_DELAY_SECONDS = 0

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from accounts.access import Caller
 from accounts.authentication import BearerAuthentication, PasswordAuthentication, caller_of, token_of
 from accounts.models import Scope, Token
-from accounts.tokens import issue_token, revoke_token
+from accounts.tokens import check_expiry, issue_token, revoke_token
 from accounts.users import find_user
 from jcs_common.db import database
 from jcs_common.db.definitions import by_id
@@ -109,8 +109,7 @@ def _expiry(spec: TokenSpec, latest: datetime | None) -> datetime | None:
         raise Invalid("Give this or expires_in, not both.", attr="expires_at")
     now, attr = database.now(), "expires_in" if spec.expires_in else "expires_at"
     asked = now + timedelta(seconds=parse_duration(spec.expires_in)) if spec.expires_in else spec.expires_at
-    if asked and asked <= now:
-        raise Invalid("This is in the past.", attr=attr)
+    check_expiry(asked, attr)
     if asked and latest and asked > latest:
         raise Invalid(
             f"It cannot expire after the token that makes it, which expires {latest:%Y-%m-%d %H:%M} UTC.", attr=attr

@@ -5,9 +5,11 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from accounts import users
 from accounts.authentication import caller_of
+from jcs_common.errors import Forbidden
 from jcs_common.web.bodies import read_spec
 from jcs_common.web.definitions import OperatorsOnly
 from jcs_common.web.pagination import OldestFirst
@@ -49,3 +51,20 @@ class UserViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[User]):
     def partial_update(self, request: Request, name: str) -> Response:
         users.change_user(user := self.get_object(), read_spec(request, users.UserChanges), caller_of(request).user)
         return Response(UserSerializer(user).data)
+
+
+class MeView(APIView):
+    @extend_schema(responses=UserSerializer)
+    def get(self, request: Request) -> Response:
+        """The caller's own user."""
+        return Response(UserSerializer(caller_of(request).user).data)
+
+    @extend_schema(request=users.OwnChanges, responses=UserSerializer)
+    def patch(self, request: Request) -> Response:
+        """Set the caller's own mail address."""
+        caller = caller_of(request)
+        if caller.only_project:
+            raise Forbidden("This token works only in one project, and the address gets the mail of all.")
+        changes = users.UserChanges(email=read_spec(request, users.OwnChanges).email)
+        users.change_user(caller.user, changes, caller.user)
+        return Response(UserSerializer(caller.user).data)

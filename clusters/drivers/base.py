@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
 
+from clusters.attach.base import Attachment, CannotAttach
+from clusters.drivers import relayed, tails
+from clusters.drivers.tails import Source, Tail, Tails, Wanted
 from clusters.endpoints import EVERYWHERE, Endpoint, Location, Way
 from clusters.errors import ClusterError, Unavailable
 from clusters.resources import Node, Resources
@@ -16,6 +19,7 @@ from jcs_common.formats.schema import Schema
 # Where attempts go on a cluster without a workdir: inside each one's own container or node.
 PRIVATE_WORKDIR = "/tmp/jcs-work"
 _SHORT_LOGS_AT_ONCE = 100
+_RELAYED_WITHIN = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,10 @@ class Launch:
     stop_scope: StopScope = StopScope.PROGRAM
     mode: LaunchMode = LaunchMode.PER_NODE
     tasks_per_node: int = 1  # With `LaunchMode.ONCE`.
-    resumes: bool = False  # An earlier attempt left its checkpoint on this cluster.
+    resumes: bool = False  # Its checkpoint folder is expected to have something in it.
+    environment: str = ""  # One of `copies`, whose script `activate` is sourced before the job's setup.
+    writable: Sequence[str] = ()  # More folders that a container must be able to write.
+    apps: Mapping[str, str] = field(default_factory=dict)  # By name: web programs that run beside the first rank.
 
     @property
     def ref(self) -> "Ref":
@@ -129,6 +136,7 @@ class Ref:
     handle: str = ""
     ranks: int = 1
     nodes: tuple[str, ...] = ()  # By rank, where JCS picked them.
+    wants_usage: bool = False  # A poll should also say what the attempt uses, if the driver can.
 
 
 class Status(StrEnum):
@@ -147,6 +155,7 @@ class Cause(StrEnum):
     TIME_LIMIT = "time_limit"
     OUT_OF_MEMORY = "out_of_memory"
     IMAGE_UNAVAILABLE = "image_unavailable"
+    ENVIRONMENT_UNUSABLE = "environment_unusable"
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
     REJECTED = "rejected"
@@ -173,6 +182,22 @@ class Note(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What a rank or an attempt has used so far. None is unknown. Memory is in bytes, and without the page cache."""
+
+    clock: float | None = None  # When it was taken, in seconds from any moment. Only differences mean anything.
+    cpu_seconds: float | None = None
+    memory: int | None = None
+    peak_memory: int | None = None
+    peak_with_cache: int | None = None  # The kernel's own count, which is the true peak once memory has run out.
+    gpu_memory: int | None = None
+    peak_gpu_memory: int | None = None
+    gpu_busy_seconds: float = 0  # The part of `gpu_seconds` in which the GPUs worked.
+    gpu_seconds: float = 0  # For how long their utilisation has been known.
+    idle_seconds: float = 0  # For how long all of them are known to have been unused, up to now.
+
+
+@dataclass(frozen=True)
 class Observation:
     status: Status
     handle: str = ""
@@ -185,6 +210,9 @@ class Observation:
     left_checkpoint: bool = False
     nodes: str = ""  # The nodes that the cluster's scheduler chose, for display.
     notes: Sequence[Note] = ()
+    checkpoint_size: int = 0  # Bytes on disk, if the wrapper measured them.
+    usage: Reading | None = None
+    has_metrics: bool = False  # Its first rank has made a metrics file, or the driver must read it to know.
 
 
 @dataclass(frozen=True)
@@ -212,6 +240,7 @@ class Driver(ABC):
     takes_ssh: ClassVar[bool] = False
     needs_workdir: ClassVar[bool] = True
     longest_poll: ClassVar[float] = 5  # The longest interval between polls of an attempt, in seconds.
+    has_login_shells: ClassVar[bool] = False  # Its jobs read the account's profile.
     notifies_on_exit: ClassVar[bool] = False  # The wrappers run on this machine, and write to `wake_fifo`.
 
     def __init__(self, config: ClusterConfig) -> None:
@@ -250,6 +279,15 @@ class Driver(ABC):
     def external_id(cls, ref: Ref) -> str:
         """What the cluster's own tools call the attempt; empty if they do not know it. Pure."""
         return ""
+
+    @classmethod
+    def default_image(cls, options: Mapping[str, Any]) -> str:
+        """The image of jobs that name none. Pure."""
+        return ""
+
+    def without_queue(self) -> "Driver | None":
+        """A driver that starts work here without the cluster's own queue. Default: detached processes in `shell`."""
+        return None
 
     @property
     def shell(self) -> Shell:
@@ -305,6 +343,26 @@ class Driver(ABC):
             return {}
         return self.workdir.read_short_logs(self.shell, logs, limit)
 
+    def read_tails(self, refs: Mapping[str, Ref], wanted: Sequence[Wanted], limit: int) -> Tails:
+        """At most about `limit` bytes of each file. `refs` is by key. A file that is left out is asked for again."""
+        if self.abilities(self.config).data:
+            return tails.through_shell(self.shell, self.workdir, wanted, limit)
+
+        def read(each: Wanted) -> Tail:
+            if each.source == Source.METRICS:
+                return self.read_relayed_metrics(refs[each.key])
+            start, chunk = each.offset, self.read_logs(refs[each.key], each.offset, limit)
+            if chunk.size - start > limit:
+                chunk = self.read_logs(refs[each.key], start := chunk.size - limit, limit)
+            return Tail(start, chunk.data, chunk.size)
+
+        return tails.one_by_one(wanted, read)
+
+    def read_relayed_metrics(self, ref: Ref) -> Tail:
+        """For a cluster without a workdir: the end of the metrics file, which the wrapper sends through the log."""
+        size = self.read_logs(ref, 0, 1).size
+        return relayed.tail_from([self.read_logs(ref, max(size - _RELAYED_WITHIN, 0), _RELAYED_WITHIN).data])
+
     def list_owned(self) -> list[str]:
         """The keys that have anything left on the cluster, those of other installations too."""
         return self.shell.run(self.workdir.list_attempts()).decode(errors="replace").splitlines()
@@ -312,6 +370,10 @@ class Driver(ABC):
     def cleanup(self, refs: Sequence[Ref]) -> Mapping[str, ClusterError]:
         """Remove finished attempts' files, but not their claims. Returns the failures, by key."""
         return self.workdir.remove_attempts(self.shell, [ref.key for ref in refs])
+
+    def attach(self, ref: Ref, rank: int) -> Attachment:
+        """A way into a running rank, which is not open yet. Pure."""
+        raise CannotAttach("This cluster's driver has no way into running jobs.")
 
     @property
     def listen_on(self) -> str:

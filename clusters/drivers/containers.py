@@ -21,6 +21,10 @@ _OF_THE_ATTEMPT = ("JCS_ATTEMPT_KEY", "CUDA_DEVICE_ORDER")
 _HOLD_INPUT = """jcs_input=$jcs_dir/input.$JCS_NODE_RANK jcs_interactive=
 ! mkfifo "$jcs_input" 2>/dev/null || { exec <>"$jcs_input" && jcs_interactive=--interactive; }
 """
+# The container is no child of the wrapper, so its first process leaves its processor time beside the inner script.
+_LEAVE_TIMES = """for jcs_script; do :; done
+trap '{ read -r jcs_times </proc/$$/stat && echo "$jcs_times" >"$jcs_script.stat"; } 2>/dev/null' EXIT
+"""
 
 
 class Runtime(StrEnum):
@@ -64,7 +68,8 @@ class Containers:
         """Shell text that ends in an `exec` of what follows it, inside the launch's image. Empty without one."""
         if not launch.image:
             return ""
-        mounts = [f"{folder}:{folder}" for folder in (workdir.attempt(launch.key), launch.checkpoint) if folder]
+        writable = workdir.attempt(launch.key), launch.checkpoint, *launch.writable
+        mounts = [f"{folder}:{folder}" for folder in writable if folder]
         mounts += [f"{folder}:{folder}:ro" for folder in dict.fromkeys(launch.inputs)]
         return _COMMANDS[self.runtime](self.runtime, launch, mounts, self._arguments)
 
@@ -94,7 +99,8 @@ def _docker(runtime: Runtime, launch: Launch, mounts: list[str], more: list[str]
         expanded.append("$(jcs_slurm_variables)")
     if not {"-t", "--tty"} & set(more):  # With a terminal, Docker refuses any other input.
         expanded.append("$jcs_interactive")
-    inside = [*more, launch.image, "sh", "-c", script("container_init"), "jcs", str(round(launch.grace * 10))]
+    first_process = _LEAVE_TIMES + script("container_init")
+    inside = [*more, launch.image, "sh", "-c", first_process, "jcs", str(round(launch.grace * 10))]
     return f"{script('container')}{_HOLD_INPUT}exec {shlex.join(words)} {' '.join(expanded)} {shlex.join(inside)}"
 
 

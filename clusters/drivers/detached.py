@@ -10,12 +10,15 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from clusters.attach.base import Attachment
+from clusters.attach.through_agent import AgentAttachment
 from clusters.drivers.base import ClusterConfig, Driver, Launch, Observation, Ref, Status
 from clusters.drivers.containers import ContainerOptions, Containers
 from clusters.drivers.discovery import CHECK_TOOLS, DISCOVER, gpu_warnings, parse_discovery
+from clusters.drivers.readings import print_files, print_metrics_files, usage_file, with_readings
 from clusters.drivers.results import PRINT_NOW, combine, parse_reports
 from clusters.drivers.script_files import script
-from clusters.drivers.wrapper import Embedding, place_call, place_function
+from clusters.drivers.wrapper import Embedding, Sampling, place_call, place_function
 from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected, Unavailable, outcome_unknown
 from clusters.resources import Accelerators, Node
 from clusters.shells.base import CALL_TIMEOUT, Shell
@@ -34,7 +37,7 @@ class HostOptions(ContainerOptions):
 
 class DetachedDriver(Driver):
     options_schema = HostOptions
-    embedding: ClassVar[Embedding] = Embedding(announce=True, shares_searches=True)
+    embedding: ClassVar[Embedding] = Embedding(announce=True, shares_searches=True, sampling=Sampling.BY_POLLS)
 
     @property
     @abstractmethod
@@ -86,11 +89,16 @@ class DetachedDriver(Driver):
             return {each.key: self._answer(each.ref, seen[each.key], answers) for each in launches}
 
     def poll(self, refs: Sequence[Ref]) -> Mapping[str, Observation]:
-        reports = self._control("poll", "look", refs)
-        return {ref.key: _of_all_ranks(ref, reports.get(ref.key, {})) for ref in refs}
+        outputs = self._control("poll", "look", refs)
+        reports, text = _merged(outputs), b"".join(outputs).decode(errors="replace")
+        return with_readings({ref.key: _of_all_ranks(ref, reports.get(ref.key, {})) for ref in refs}, refs, text)
 
     def cancel(self, refs: Sequence[Ref]) -> None:
         self._control("cancel", "fence", refs)
+
+    def attach(self, ref: Ref, rank: int) -> Attachment:
+        shell, runtime = self.shell_on(self._hosts_of(ref)[rank]), Containers(self.config.options).runtime
+        return AgentAttachment(shell, self.workdir, ref.key, rank, runtime)
 
     def _node(self, host: str, answer: bytes | ClusterError) -> Node:
         if isinstance(answer, ClusterError):
@@ -117,7 +125,7 @@ class DetachedDriver(Driver):
             if isinstance(answer, Unavailable) and not isinstance(answer, Busy):
                 # Cancelling takes this rank's claim, so the other ranks, which wait for it, never start the command.
                 self.cancel([ref])
-                fenced = self._control("poll", "look", [ref]).get(ref.key, {}).get(rank)
+                fenced = _merged(self._control("poll", "look", [ref])).get(ref.key, {}).get(rank)
                 if fenced and not fenced.handle:
                     return Rejected(str(answer))
             if isinstance(answer, ClusterError):
@@ -126,29 +134,38 @@ class DetachedDriver(Driver):
         errors = [line for line in output.decode(errors="replace").splitlines() if " running " not in line]
         return OutcomeUnknown(errors[0] if errors else "The wrapper could not take its claim.")
 
-    def _control(self, own: str, from_afar: str, refs: Sequence[Ref]) -> Reports:
+    def _control(self, own: str, from_afar: str, refs: Sequence[Ref]) -> list[bytes]:
         """Run the control.sh function `own` for each rank on its host.
 
         For a host that does not answer, another host runs `from_afar` instead.
         """
-        calls = defaultdict(list)
+        calls, measured, files, firsts = (defaultdict[str, list[str]](list) for _ in range(4))
         for ref in refs:
             handles = ref.handle.split(",") if ref.handle else [""] * ref.ranks
             for rank, host in enumerate(self._hosts_of(ref)):
                 calls[host].append(shlex.join([ref.key, str(rank), handles[rank]]))
+                if rank == 0 and own == "poll":
+                    firsts[host].append(ref.key)
+                if ref.wants_usage and own == "poll":
+                    measured[host].append(f"{ref.key}.{rank}:{handles[rank]}")
+                    files[host].append(usage_file(ref.key, rank))
 
-        def control(function: str, arguments: Iterable[str]) -> str:
-            lines = (f"{function} {each}" for each in arguments)
+        def control(function: str, arguments: Iterable[str], first: str = "") -> str:
+            lines = [first, *(f"{function} {each}" for each in arguments)]
             return "\n".join([self.workdir.enter(), script("processes"), script("control"), *lines, PRINT_NOW])
 
         up = [host for host in self.hosts if host not in self.config.down]
-        asked = {host: control(own, arguments) for host, arguments in calls.items() if host not in self.config.down}
+        asked = {
+            host: control(own, arguments, _measuring(measured[host], files[host]) + print_metrics_files(firsts[host]))
+            for host, arguments in calls.items()
+            if host not in self.config.down
+        }
         answers = self._on_hosts(asked)
-        outputs = list(answers.values())
+        outputs = [answer for answer in answers.values() if isinstance(answer, bytes)]
         if silent := [host for host in calls if not isinstance(answers.get(host), bytes)]:
             witness = next((host for host in [*answers, *up] if host not in silent), self.hosts[0])
             outputs.append(self.shell_on(witness).run(control(from_afar, (a for h in silent for a in calls[h]))))
-        return _merged(outputs)
+        return outputs
 
     def _on_hosts(self, scripts: Mapping[str, str], timeout: float = CALL_TIMEOUT) -> dict[str, bytes | ClusterError]:
         """Run each host's script, and return its output or error.
@@ -172,6 +189,11 @@ class DetachedDriver(Driver):
 
     def _hosts_of(self, ref: Ref) -> Sequence[str]:
         return ref.nodes or self.hosts[: ref.ranks]
+
+
+def _measuring(ranks: Sequence[str], files: Sequence[str]) -> str:
+    """Script lines that measure these ranks of one host in one search, and print their readings."""
+    return shlex.join(["measure_ranks", script("measure"), *ranks]) + print_files(files) if ranks else ""
 
 
 def _merged(outputs: Iterable[bytes | ClusterError]) -> Reports:

@@ -7,7 +7,7 @@ from clusters.drivers import command_text
 from clusters.drivers.base import Cause, Launch, LaunchMode
 from clusters.drivers.script_files import script
 from clusters.resources import DEVICE_VARIABLES
-from clusters.shells.quoting import quote
+from clusters.shells.quoting import join, quote
 
 # The wrapper puts these, and `jcs_dir` and `jcs_secrets`, at the top of each script.
 RANK_VARIABLES = ("JCS_NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
@@ -24,6 +24,10 @@ _HOSTS_TMPDIR = '[ -d "${TMPDIR-/}" ] || unset TMPDIR'
 _SHOW_DCUS = 'case ${CUDA_VISIBLE_DEVICES-} in "" | NoDevFiles) unset CUDA_VISIBLE_DEVICES ;; esac\n'
 # srun gives every node the first one's variables, so torchrun must find its rank by itself.
 _RENDEZVOUS = 'export PET_RDZV_BACKEND=c10d PET_RDZV_ENDPOINT="$MASTER_ADDR:$MASTER_PORT"'
+# Only the first rank's file is read. The others have one too, so that a program need not ask for its rank.
+_METRICS = 'export JCS_METRICS="$jcs_dir/metrics.$JCS_NODE_RANK"'
+# A session takes its variables from a process that has this one.
+_SET_UP = "JCS_SET_UP=1"
 _OWN_RENDEZVOUS = re.compile("--(node.rank|rdzv|master.addr)")
 
 
@@ -45,7 +49,8 @@ def job_scripts(
 
     Each script records its current stage, so that a failed setup can be told from a failed command.
     """
-    start = ['cd -- "$jcs_dir/work" || exit', _USER_AND_HOME, environment, _ranks(launch)]
+    start = ['cd -- "$jcs_dir/work" || exit', _USER_AND_HOME, environment, _ranks(launch), _METRICS]
+    start += ['export JCS_APPS="$jcs_dir/apps"' if launch.apps else ""]
     start += [exports(_variables(launch)), '. "$jcs_secrets" || exit' if launch.secrets else ""]
     idle = f'[ "$JCS_NODE_RANK" = 0 ] || {{ {_blame(Cause.EXITED)}; exit 0; }}' if _launches_others(launch) else ""
     outer = [idle, exports(launch.default_env), *start, _show_devices(launch, rank)]
@@ -100,19 +105,46 @@ def _blame(cause: Cause) -> str:
     return f'echo {cause} >|"$jcs_dir/blame.$JCS_NODE_RANK"'
 
 
+def _activate(launch: Launch) -> str:
+    return f". {quote(f'{launch.environment}/activate')} || exit" if launch.environment else ""
+
+
+def _start_apps(launch: Launch) -> str:
+    """Shell that starts the apps' keeper as an orphan, so that the command's `wait` and `$!` do not see it."""
+    if not launch.apps:
+        return ""
+    keeper = join(["sh", "-c", script("apps"), "jcs-apps", f"{launch.key}.0.apps"])
+    apps = join([word for app in launch.apps.items() for word in app])
+    own_session = "$(command -v setsid >/dev/null && echo setsid)"
+    # As arguments, they would make a `pkill -f` that is meant for one app end the keeper, and so all apps.
+    variables = f"unset JCS_ATTEMPT_KEY SLURM_JCS_ATTEMPT_KEY; export jcs_apps={quote(apps)}"
+    detached = f"{variables}; exec {own_session} {keeper} $$"
+    return f'[ "$JCS_NODE_RANK" != 0 ] || ( ({detached}) & ) </dev/null >/dev/null 2>&1 || :'
+
+
 def _directly(launch: Launch, before_command: str) -> list[str]:
     lines = [script("failures") if command_text.notices_failures(launch) else "", command_text.functions(launch)]
+    if launch.environment:
+        lines += [_blame(Cause.ENVIRONMENT_UNUSABLE), _activate(launch), _blame(Cause.SETUP_FAILED)]
     lines += [*_node_variables(launch), *command_text.setup_lines(launch)]
-    return [*lines, before_command, _blame(Cause.EXITED), command_text.command_line(launch)]
+    lines += [before_command, _start_apps(launch), f"export {_SET_UP}"]
+    return [*lines, _blame(Cause.EXITED), command_text.command_line(launch)]
 
 
 def _through_bootstrap(launch: Launch) -> list[str]:
-    names = [*RANK_VARIABLES, *(LISTENING_VARIABLES if launch.listen_on else ())]
+    names = [*RANK_VARIABLES, "JCS_METRICS", *(LISTENING_VARIABLES if launch.listen_on else ())]
     names += [*(_OF_SEVERAL_NODES if launch.nodes > 1 else ()), *launch.default_env, *_variables(launch)]
-    names += [*DEVICE_VARIABLES.values(), "CUDA_DEVICE_ORDER"]
+    names += [*DEVICE_VARIABLES.values(), "CUDA_DEVICE_ORDER", *(["JCS_APPS"] if launch.apps else [])]
     arguments = [f'${{{name}+"{name}=${name}"}}' for name in dict.fromkeys(names)]
+    arguments.append(_SET_UP)
     arguments += ['"JCS_SECRETS_FILE=$jcs_secrets"'] if launch.secrets else []
-    lines = [command_text.functions(launch), *_node_variables(launch), *command_text.setup_lines(launch)]
+    lines = [
+        command_text.functions(launch),
+        _activate(launch),
+        *_node_variables(launch),
+        *command_text.setup_lines(launch),
+        _start_apps(launch),
+    ]
     command = quote(_script(*lines) + command_text.command_text(launch))
     bootstrap = quote(launch.bootstrap)
     missing = quote(f"jcs: the cluster's bootstrap script {launch.bootstrap} is missing, or cannot be run")

@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from clusters.drivers import tails
 from clusters.drivers.base import Abilities, ClusterConfig, Ref
 from clusters.drivers.containers import Containers
 from clusters.drivers.detached import DetachedDriver
+from clusters.drivers.tails import Tails, Wanted
 from clusters.drivers.wrapper import Embedding
 from clusters.endpoints import EVERYWHERE, LOOPBACK
 from clusters.shells.base import Shell
@@ -42,6 +44,10 @@ class LocalDriver(DetachedDriver):
                 if (path := Path(self.workdir.log(ref.key, 0))).is_file() and path.stat().st_size <= limit:
                     logs[ref.key, 0] = path.read_bytes()
         return logs
+
+    def read_tails(self, refs: Mapping[str, Ref], wanted: Sequence[Wanted], limit: int) -> Tails:
+        root = self.workdir.root
+        return tails.one_by_one(wanted, lambda each: tails.of_local_file(f"{root}/{each.path}", each.offset, limit))
 
     @property
     def listen_on(self) -> str:

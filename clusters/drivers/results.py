@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from clusters.drivers import readings
 from clusters.drivers.base import Cause, Note, Observation, Status
 
 # For the workdir: `results KEY` prints each rank's exit record. Listing the folder refreshes what NFS has cached.
@@ -13,6 +14,8 @@ results() {
     done
 }
 """
+_SIZE = "checkpoint_kib="  # The first of a record's notes, if it is there.
+_METRICS = "metrics"  # The note of a rank that left a metrics file.
 PRINT_NOW = 'echo "now $(date +%s.%N)"'
 
 
@@ -40,6 +43,8 @@ def parse_record(record: str, now: float | None, handle: str = "") -> Observatio
     """`CAUSE EXIT_CODE STARTED FINISHED LEFT_CHECKPOINT [KIND=VALUE]…`, with `now` on the same clock, or None."""
     match record.split():
         case [cause, code, started, finished, checkpoint, *notes] if cause in set(Cause):
+            kibibytes = notes.pop(0).removeprefix(_SIZE) if notes and notes[0].startswith(_SIZE) else ""
+            noted = [Note(*note.split("=", 1)) for note in notes if note != _METRICS]
             return Observation(
                 Status.FINISHED,
                 handle,
@@ -48,7 +53,10 @@ def parse_record(record: str, now: float | None, handle: str = "") -> Observatio
                 started_ago=_ago(started, now),
                 finished_ago=_ago(finished, now),
                 left_checkpoint=checkpoint == "yes",
-                notes=tuple(Note(*note.split("=", 1)) for note in notes),
+                notes=tuple(note for note in noted if note.kind not in readings.NOTE_KINDS),
+                usage=readings.of_record({kind: value for kind, value in noted if kind in readings.NOTE_KINDS}),
+                checkpoint_size=int(kibibytes) << 10 if kibibytes.isdecimal() else 0,
+                has_metrics=_METRICS in notes,
             )
     return None
 
@@ -69,7 +77,10 @@ def combine(finished: Mapping[int, Observation], ranks: int) -> Observation:
         started_ago=max(_known([each.started_ago for each in everyone]), default=None),
         finished_ago=min(_known([each.finished_ago for each in everyone]), default=None),
         left_checkpoint=any(each.left_checkpoint for each in everyone),
+        checkpoint_size=max(each.checkpoint_size for each in everyone),
         notes=tuple(dict.fromkeys(note for each in everyone for note in each.notes))[:_MOST_NOTES],
+        usage=readings.of_ranks([each.usage for each in everyone]),
+        has_metrics=everyone[0].has_metrics,
     )
 
 

@@ -26,6 +26,7 @@ class SshOptions(HostOptions):
 class SshDriver(DetachedDriver):
     options_schema = SshOptions
     takes_ssh = True
+    has_login_shells = True
     embedding = replace(DetachedDriver.embedding, login_shell=True)
 
     @classmethod

@@ -2,12 +2,22 @@
 
 import signal
 from dataclasses import dataclass
+from enum import StrEnum
 
 from clusters.drivers.base import Launch
 from clusters.drivers.job_script import exports, job_scripts
 from clusters.drivers.script_files import script
 from clusters.shells.quoting import join, quote
 from clusters.workdir import WHOLE_FUNCTION, Workdir
+
+
+class Sampling(StrEnum):
+    """Who measures a rank. Except with BY_POLLS, its wrapper does, and the value says where to look for its cgroup."""
+
+    BY_POLLS = ""
+    PROCESSES = "processes"
+    SLURM = "slurm"
+    CONTAINER = "container"
 
 
 @dataclass(frozen=True)
@@ -33,12 +43,13 @@ class Embedding:
     on_every_node: str = ""
     environment: str = ""  # Shell that runs in the job's script, before its variables are set.
     before_command: str = ""  # Shell that runs there after the setups.
+    sampling: Sampling = Sampling.PROCESSES
     first: str = ""  # Shell that runs before anything else.
     last: str = ""  # Shell that runs at the very end, with the exit record in `$record`.
 
 
 def wrapper_body() -> str:
-    return "".join(map(script, ("processes", "roles", "stopping", "ranks", "wrapper")))
+    return "".join(map(script, ("processes", "roles", "stopping", "ranks", "usage", "wrapper")))
 
 
 def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
@@ -46,6 +57,7 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
     lead = _warning_lead(launch)
     rank = how.rank if isinstance(how.rank, int) else 0
     outer, inner = job_scripts(launch, rank, how.container, how.environment, how.before_command)
+    gpus = launch.resources.accelerators.get("gpu")
     values = {
         "key": launch.key,
         "size": 1 if how.is_alone else launch.nodes,
@@ -74,6 +86,11 @@ def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
         "echo_log": "yes" if how.echo_log else "",
         "listen_on": launch.listen_on,
         "announce": "yes" if how.announce else "",
+        "sampling": how.sampling,
+        "measure_script": script("measure") if how.sampling else "",
+        "relay_script": "" if how.is_shared else script("relay"),
+        "gpu_count": gpus.count if gpus else 0,
+        "gpu_ids": ",".join(launch.shares[rank].devices.get("gpu", ())) if gpus and launch.shares else "",
     }
     checks = [
         f"[ {'-d' if path == launch.code else '-e'} {quote(path)} ]" for path in (launch.code, *launch.inputs) if path

@@ -13,6 +13,7 @@ from clusters.shells.tunnel import Tunnel
 from jcs_common.formats.archives import Readable, chunks_of
 
 CALL_TIMEOUT = 30
+ENDLESS = 1e9  # The timeout that `open` is given for a session.
 _BUSY_PAUSE = 0.2
 
 
@@ -60,12 +61,16 @@ class Shell(ABC):
                 pass
 
     @contextmanager
-    def converse(self, script: str, timeout: float) -> Iterator[Call]:
-        """Run a short script, to write to its channel and read its lines by turns."""
-        if self.is_remote:
+    def converse(self, script: str, timeout: float | None) -> Iterator[Call]:
+        """Run a short script, to write to its channel and read its lines by turns.
+
+        A script without a timeout must end by itself when its input does.
+        """
+        if self.is_remote and timeout:
             limit = f'! command -v timeout >/dev/null || set -- timeout {timeout + 5:.0f} "$@"'
             script = f'set -- sh -c {shlex.quote(script)}; {limit}; exec "$@"'
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + (timeout or CALL_TIMEOUT)
+        timeout = timeout or ENDLESS
         while True:
             call = Call(timeout)
             with self.open(call.program, timeout) as channel, call.over(channel), self._tracking(channel):

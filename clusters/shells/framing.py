@@ -15,6 +15,11 @@ START_TIMEOUT = 20
 _ERRORS_SHOWN = 1000
 
 
+def as_one_line(script: str) -> bytes:
+    """For a shell to `read -r`, and to restore with `printf %b`."""
+    return os.fsencode(script).replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n"
+
+
 class Channel(ABC):
     """The standard streams of a running program. One thread may read while another writes."""
 
@@ -69,7 +74,7 @@ class Call:
                     return False
         del self._buffer[: found + len(self._mark) + 1]
         with suppress(BrokenPipeError):
-            self.channel.write(os.fsencode(script).replace(b"\\", b"\\\\").replace(b"\n", b"\\n") + b"\n")
+            self.channel.write(as_one_line(script))
         return True
 
     def read(self, size: int, /) -> bytes:

@@ -9,9 +9,10 @@ from typing import IO, Self, cast
 
 from clusters.errors import Unavailable
 from clusters.shells.framing import Channel
-from jcs_common.formats.archives import CHUNK, chunks_of
+from jcs_common.formats.archives import chunks_of
 
 _ERRORS_KEPT = 1 << 16
+_PIPE_SIZE = 1 << 16  # A larger read gets no more, and has memory mapped for it each time.
 _EXIT_PATIENCE = 0.5
 
 
@@ -59,7 +60,7 @@ class ProcessChannel(Channel):
         while not self._readable.poll(200):
             if self._is_killed:
                 return b""
-        return os.read(self._stdout.fileno(), CHUNK)
+        return os.read(self._stdout.fileno(), _PIPE_SIZE)
 
     def errors(self) -> bytes:
         return self._errors.result()

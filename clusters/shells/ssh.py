@@ -1,5 +1,7 @@
 """Scripts over OpenSSH. All processes of a machine share three connections to a host: calls, transfers, tunnels.
 
+Sessions in running jobs last long, so they get as many more connections as they fill.
+
 With `control_path` they all share the one that a person opened, and JCS never logs in.
 """
 
@@ -16,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from clusters.errors import Busy, ClusterError, Unavailable
-from clusters.shells.base import Shell
+from clusters.shells.base import CALL_TIMEOUT, ENDLESS, Shell
 from clusters.shells.framing import START_TIMEOUT, Channel
 from clusters.shells.local import inherited
 from clusters.shells.process import ProcessChannel
@@ -26,6 +28,7 @@ from clusters.shells.tunnel import Tunnel, short_path
 from jcs_common.runtime.home import write_private
 
 _TRANSFER_TIMEOUT = 300  # A call that may take longer is a transfer.
+_SESSION_CONNECTIONS = 32
 # The first value wins, so the user's own configuration, which follows, cannot weaken these.
 _OPTIONS = """
 BatchMode yes
@@ -53,10 +56,11 @@ class SshShell(Shell):
 
     @contextmanager
     def open(self, program: str, timeout: float) -> Iterator[Channel]:
-        purpose = "transfers" if timeout > _TRANSFER_TIMEOUT else "calls"
+        purpose = "sessions" if timeout == ENDLESS else "transfers" if timeout > _TRANSFER_TIMEOUT else "calls"
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self._holding(self._slots(purpose), timeout):
-            control = self._control(purpose)
+        slots = self._slots(purpose)
+        with self._holding(list(slots), CALL_TIMEOUT if timeout == ENDLESS else timeout) as slot:
+            control = self._control(slots[slot])
             # Without ProxyCommand, ssh would answer a refused session by opening another connection.
             command = ["ssh", "-F", "none", "-S", control.name, "-o", "ProxyCommand=false", "-T", "-e", "none"]
             with ProcessChannel([*command, "jcs", f"sh -c '{program}'"], inherited(), str(control.parent)) as channel:
@@ -66,13 +70,15 @@ class SshShell(Shell):
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return Tunnel(self._control("tunnels"), host, port)
 
-    def _slots(self, purpose: str) -> list[str]:
+    def _slots(self, purpose: str) -> dict[str, str]:
+        """The locks that give a right to one of sshd's sessions, each with the name of its connection."""
         slots = range(self._spec.max_sessions)
         if not self._spec.control_path:
-            return [self._name(f"{purpose}.{slot}") for slot in slots]
-        # On one connection, transfers must leave sessions for polls and cancels.
-        usable = slots[: max(len(slots) // 2, 1)] if purpose == "transfers" else slots[::-1]
-        return [self._name(f"shared.{slot}") for slot in usable]
+            names = [f"{purpose}{n}" for n in range(_SESSION_CONNECTIONS)] if purpose == "sessions" else [purpose]
+            return {self._name(f"{name}.{slot}"): name for name in names for slot in slots}
+        # On one connection, long calls must leave sessions for polls and cancels.
+        usable = slots[::-1] if purpose == "calls" else slots[: max(len(slots) // 2, 1)]
+        return {self._name(f"shared.{slot}"): purpose for slot in usable}
 
     def _control(self, purpose: str) -> Path:
         """The socket of a connection that is open."""
@@ -93,7 +99,7 @@ class SshShell(Shell):
         return Unavailable(f"{self._address} did not run sh: {errors or 'the connection was closed'}")
 
     @contextmanager
-    def _holding(self, names: Sequence[str], timeout: float) -> Iterator[None]:
+    def _holding(self, names: Sequence[str], timeout: float) -> Iterator[str]:
         """Hold any one of these file locks. The kernel frees it if this process dies."""
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
@@ -103,7 +109,7 @@ class SshShell(Shell):
                         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     except BlockingIOError:
                         continue
-                    yield
+                    yield name
                     return
             time.sleep(0.02)
         raise Busy(f"The connection to {self._address} stayed busy for {timeout:.0f} s.")

@@ -7,11 +7,13 @@ from console.admin import (  # noqa: F401
     accounts,
     beat,
     clusters,
+    environments,
     events,
     inference,
     internals,
     jobs,
     queues,
+    schedules,
     storage,
     tasks,
 )

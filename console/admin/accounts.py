@@ -1,8 +1,11 @@
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from django.conf import settings
 from django.contrib import admin
 from django.contrib.auth import admin as auth_admin
+from django.contrib.auth import forms as auth_forms
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import PermissionDenied
 from django.forms import ModelForm, ValidationError
@@ -15,9 +18,10 @@ from accounts.authentication import admin_caller
 from accounts.definitions import ProjectDefinition
 from accounts.models import Project, Scope, Secret, Token
 from accounts.secrets import SecretSpec, delete_secret, set_secret
-from accounts.tokens import issue_token, revoke_token
+from accounts.tokens import check_expiry, issue_token, revoke_token
 from accounts.users import LOCKOUT
-from console import columns
+from console import columns, dependants
+from console.access import Access, Who, of_project, visible
 from console.base import AuditedAdmin, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, project_names
 from console.links import page_of
@@ -28,9 +32,15 @@ from jcs_common.formats.names import check_name
 from jcs_common.formats.schema import Reference
 
 admin.site.unregister([User, Group])
+_PROJECT_WARNING = "Its secrets, webhooks and events go with it. One that has tasks or packages cannot be deleted."
 
 
 class LoginForm(forms.AuthenticationForm):
+    error_messages = auth_forms.AuthenticationForm.error_messages
+
+    def confirm_login_allowed(self, user: User) -> None:
+        """Every active user may log in, staff or not. The backend has refused the inactive ones."""
+
     def clean(self) -> Any:
         try:
             return super().clean()
@@ -39,11 +49,12 @@ class LoginForm(forms.AuthenticationForm):
 
 
 admin.site.login_form = LoginForm
+admin.site.has_permission = lambda request: request.user.is_active  # type: ignore[method-assign]
 
 
 class OwnUserForm(forms.UserChangeForm):
     def clean(self) -> Any:
-        for name in ("is_active", "is_staff", "is_superuser"):
+        for name in ("is_active", "is_superuser"):
             if not self.cleaned_data.get(name):
                 self.add_error(name, LOCKOUT)
         return super().clean()
@@ -53,6 +64,12 @@ class OwnUserForm(forms.UserChangeForm):
 class UserAdmin(auth_admin.UserAdmin[User], AuditedAdmin):
     add_form = forms.UserCreationForm
     change_password_form = forms.AdminPasswordChangeForm
+    # Roles in projects decide what a user may do. Django's staff status, groups and permissions decide nothing.
+    fieldsets = [
+        (None, {"fields": ["username", "password", "first_name", "last_name", "email", "is_active", "is_superuser"]})
+    ]
+    list_display = ["username", "email", "is_active", "is_superuser", "last_login"]
+    list_filter = ["is_superuser", "is_active"]
 
     def get_form(self, request: HttpRequest, obj: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_own = obj == request.user and request.user.is_superuser
@@ -66,23 +83,17 @@ class UserAdmin(auth_admin.UserAdmin[User], AuditedAdmin):
         return deleted, counts, set() if request.user.is_superuser else forbidden, protected
 
 
-@admin.register(Group)
-class GroupAdmin(auth_admin.GroupAdmin, AuditedAdmin):
-    pass
-
-
 @admin.register(Project)
 class ProjectAdmin(DefinitionAdmin):
+    access = Access(Who.VIEWERS, Who.ADMINS, "pk")
     kind_for = ProjectDefinition
     example = "name: vision\nmembers: {admin: admin}\n"
     layout = Layout(examples={"members": "USERNAME: member\nOTHER: viewer"})
     list_display = ["name", columns.brief("description"), columns.ago("created_at", "created")]
-    operations = [
-        deleting(
-            ProjectDefinition,
-            "Its secrets, webhooks and events go with it. One that has tasks or packages cannot be deleted.",
-        )
-    ]
+    operations = [replace(deleting(ProjectDefinition, _PROJECT_WARNING, dependants.of_project), who=Who.OPERATORS)]
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return bool(request.user.is_superuser)
 
 
 class TokenForm(ModelForm[Token]):
@@ -99,6 +110,13 @@ class TokenForm(ModelForm[Token]):
             raise ValidationError("Choose its project too.")
         return is_tied
 
+    def clean_expires_at(self) -> datetime | None:
+        try:
+            check_expiry(moment := self.cleaned_data["expires_at"])
+        except UserError as refusal:
+            raise ValidationError(refusal.problems[0].detail) from None
+        return moment  # type: ignore[no-any-return]
+
     def clean_name(self) -> str:
         try:
             return check_name(self.cleaned_data["name"], settings.JCS_LIMITS.name_length)
@@ -114,6 +132,7 @@ class TokenForm(ModelForm[Token]):
 
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
+    access = Access(Who.OWNER, Who.OWNER)
     form = TokenForm
     list_display = [
         "name",
@@ -147,21 +166,20 @@ class TokenAdmin(ReadOnlyAdmin):
     ]
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.has_operate_permission(request)
+        return self.may_change(request)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        return [
-            "name",
-            "user",
-            "project",
-            "only_project",
-            "scope",
-            "is_portal",
-            "expires_at",
-            *(["made_with", "created_at", "last_used_at", "revoked_at"] if obj else []),
-        ]
+        fields = ["name", "user", "project", "only_project", "scope", "is_portal", "expires_at"]
+        if obj:
+            return [*fields, "made_with", "created_at", "last_used_at", "revoked_at"]
+        return [name for name in fields if request.user.is_superuser or name not in ("user", "is_portal")]
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        choices = visible(request, db_field.related_model.objects.all())
+        return super().formfield_for_foreignkey(db_field, request, **kwargs | {"queryset": choices})
 
     def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        obj.user = form.cleaned_data.get("user", request.user)
         chosen = {name: getattr(obj, name) for name in ("expires_at", "is_portal", "scope", "only_project")}
         token, secret = issue_token(obj.user, obj.name, obj.project, **chosen)
         obj.pk, request.new_token = token.pk, secret  # type: ignore[attr-defined]
@@ -176,6 +194,7 @@ class _SecretInProject(SecretSpec):
 
 @admin.register(Secret)
 class SecretAdmin(ReadOnlyAdmin):
+    access = of_project()
     list_display = ["name", "project", "updated_by", columns.ago("updated_at", "updated")]
     fields = ["name", "project", "updated_by", "updated_at"]
     list_filter = ["project"]
@@ -189,25 +208,29 @@ class SecretAdmin(ReadOnlyAdmin):
             lambda secret, _: delete_secret(secret),
             "Deleted",
             "Jobs that name it can no longer start.",
+            consequences=dependants.of_secret,
             removes=True,
         )
     ]
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.has_operate_permission(request)
+        return self.may_change(request)
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         if not self.has_add_permission(request):
             raise PermissionDenied
-        layout = Layout({"": ["project", "name", "value"]}, {"value": Style.TEXT}, {"project": project_names})
+        layout = Layout(
+            {"": ["project", "name", "value"]}, {"value": Style.TEXT}, {"project": lambda: project_names(request)}
+        )
         form, back = SpecForm(request.POST or None, _SecretInProject, layout, {}), page_of(Secret, "changelist")
+        form.fields["value"].widget.attrs |= {"autocomplete": "off", "data-secret": ""}
         if form.is_valid():
             try:
                 spec, caller = _SecretInProject.parse(form.document().data, settings.JCS_LIMITS), admin_caller(request)
                 # Drop the newline after a one-line value, such as a pasted token.
                 if "\n" not in (line := spec.value.rstrip("\n")):
                     spec.value = line
-                _, is_new = set_secret(caller.project(spec.project), spec, caller.user)
+                _, is_new = set_secret(caller.project_to_change(spec.project, None, "secret"), spec, caller.user)
             except UserError as refusal:
                 form.refuse(refusal)
             else:

@@ -9,13 +9,27 @@ from django_celery_beat import models
 from console import columns
 from console.base import AuditedAdmin
 from console.widgets import text_input
+from experiments.schedules.cron import check_cron
 from jcs_common.db.intervals import interval_of
 from jcs_common.formats.quantities import format_duration, parse_duration
 
 admin.site.unregister(
     [models.PeriodicTask, models.IntervalSchedule, models.CrontabSchedule, models.SolarSchedule, models.ClockedSchedule]
 )
-admin.site.register(models.CrontabSchedule, AuditedAdmin)
+
+
+class CrontabForm(forms.ModelForm[Any]):
+    def clean(self) -> dict[str, Any]:
+        fields = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
+        if not self.errors:
+            try:
+                check_cron(" ".join("".join(self.cleaned_data[name].split()) for name in fields))
+            except ValueError as error:
+                raise forms.ValidationError(str(error)) from None
+        return self.cleaned_data
+
+
+admin.site.register(models.CrontabSchedule, AuditedAdmin, form=CrontabForm)
 
 
 def _every(entry: Any) -> str:

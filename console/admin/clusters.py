@@ -13,17 +13,19 @@ from clusters.drivers.registry import drivers
 from clusters.health import probe
 from clusters.models import Cluster, ClusterStatus, Flavour, Image
 from clusters.resources import Node, total_of
-from console import columns
+from console import columns, dependants
+from console.access import SHARED, visible
 from console.admin.storage import with_a_version
 from console.base import Context
 from console.definitions import DefinitionAdmin, deleting, setting_status
 from console.operations import Operation
 from console.spec_forms import Layout, Style
-from console.templatetags.console import meters
+from console.templatetags.console import badge, meters
 from jcs_common.errors import Conflict
 from jobs.models import Attempt
 from jobs.services import smoke
 from jobs.services.operate import is_unheard
+from jobs.snapshots import amounts_held
 from jobs.states import HOLDS_CAPACITY, NEEDS_CLUSTER
 from monitoring import utilisation
 from storage import cache
@@ -59,6 +61,7 @@ def _send_job(cluster: Cluster, caller: Caller) -> None:
 
 @admin.register(Cluster)
 class ClusterAdmin(DefinitionAdmin):
+    access = SHARED
     kind_for = _kind
     example = "name: small\ndriver: local\nprojects: [default]\ncapacity: {cpu: 2, memory: 4Gi}\n"
     layout = Layout(
@@ -79,6 +82,8 @@ class ClusterAdmin(DefinitionAdmin):
             "options": "partition: gpu",
             "capacity": _RESOURCES,
             "setup": "module load cuda",
+            "index_url": "https://mirror.example.org/simple",
+            "conda_channel": "https://mirror.example.org/conda-forge",
             "ssh.host": "login.example.org",
             "ssh.port": "22",
             "ssh.key_file": "~/.ssh/jcs",
@@ -93,7 +98,7 @@ class ClusterAdmin(DefinitionAdmin):
         "name",
         "driver",
         columns.badge("status"),
-        columns.badge("health"),
+        "known_health",
         "jobs",
         "in_use",
         columns.brief("message"),
@@ -113,8 +118,15 @@ class ClusterAdmin(DefinitionAdmin):
             "power_off",
             "JCS stops contacting it. Jobs there run on, but their ends are not seen and they cannot be cancelled.",
         ),
-        deleting(_kind, "JCS forgets its credentials and its cache. Its workdir is left as it is."),
+        deleting(
+            _kind, "JCS forgets its credentials and its cache. Its workdir is left as it is.", dependants.of_cluster
+        ),
     ]
+
+    @admin.display(description="health")
+    def known_health(self, cluster: Cluster) -> str:
+        """Nothing is known of an offline cluster, since JCS does not contact it."""
+        return badge("" if cluster.status == ClusterStatus.OFFLINE else cluster.health)
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         listing = super().get_changelist_instance(request)
@@ -135,20 +147,21 @@ class ClusterAdmin(DefinitionAdmin):
     def page_context(self, request: HttpRequest, row: Cluster) -> Context:
         nodes, copies = sorted(row.nodes or [], key=lambda node: not node.problem), cache.on(row)
         ours = _held_by_node(row) if not row.abilities.picks_nodes else {}
-        attempts = row.attempts.filter(phase__in=NEEDS_CLUSTER).select_related("job__task").defer("job__task__document")
+        attempts = visible(request, row.attempts.filter(phase__in=NEEDS_CLUSTER))
+        attempts = attempts.select_related("job__task").defer("job__task__document")
         held = copies.filter(state=CopyState.READY).aggregate(count=Count("pk"), size=Sum("size", default=0))
         return super().page_context(request, row) | {
             "utilisation": utilisation.of_clusters([row])[0],
             "nodes": [
                 (node, _types(node), _uses(node, ours.get(node.name, node.used))) for node in nodes[:_NODES_SHOWN]
             ],
-            "test_task": (test_task := smoke.find(row)),
+            "test_task": (test_task := smoke.find(row) if request.user.is_superuser else None),
             "test_report": test_task and smoke.report_on(test_task),
             "node_count": len(nodes),
             "attempts": [(each, is_unheard(each)) for each in attempts.order_by("placed_at")[:_ROWS_SHOWN]],
             "cache": held
             | {"uses": [utilisation.Use("cache", held["size"], row.cache_size)] if row.cache_size else []},
-            "copies": with_a_version(copies).order_by("-used_at")[:_ROWS_SHOWN],
+            "copies": with_a_version(visible(request, copies)).order_by("-used_at")[:_ROWS_SHOWN],
         }
 
 
@@ -156,10 +169,9 @@ def _held_by_node(cluster: Cluster) -> dict[str, Counter[str]]:
     """Where JCS picks the nodes, the cluster itself reports no use."""
     held: dict[str, Counter[str]] = {}
     attempts = Attempt.objects.filter(cluster=cluster, phase__in=HOLDS_CAPACITY)
-    for cpu, memory, shares in attempts.values_list("cpu", "memory", "shares"):
+    for cpu, memory, shares, gpu_share in attempts.values_list("cpu", "memory", "shares", "gpu_share"):
         for share in shares:
-            devices = {kind: len(ids) for kind, ids in share["devices"].items()}
-            held.setdefault(share["node"], Counter()).update(devices, cpu=cpu, memory=memory)
+            held.setdefault(share["node"], Counter()).update(amounts_held(1, cpu, memory, [share], gpu_share))
     return held
 
 
@@ -173,17 +185,29 @@ def _uses(node: Node, used: Any) -> list[utilisation.Use]:
 
 @admin.register(Flavour)
 class FlavourAdmin(DefinitionAdmin):
+    access = SHARED
     kind_for = lambda _: FlavourDefinition()  # noqa: E731
     example = "name: gpu-small\nresources: {cpu: 4, memory: 16Gi, gpu: 1}\n"
     layout = Layout(examples={"resources": _RESOURCES})
     list_display = ["name", columns.pairs("resources")]
-    operations = [deleting(kind_for, "New tasks that name it are refused. Stored jobs keep their resources.")]
+    operations = [
+        deleting(
+            kind_for, "New tasks that name it are refused. Stored jobs keep their resources.", dependants.of_flavour
+        )
+    ]
 
 
 @admin.register(Image)
 class ImageAdmin(DefinitionAdmin):
+    access = SHARED
     kind_for = lambda _: ImageDefinition()  # noqa: E731
     example = "name: python\nreference: python:3.12-slim\n"
     layout = Layout(examples={"reference": "python:3.12-slim", "clusters": "hpc: /images/python.sif"})
     list_display = ["name", "reference", columns.pairs("clusters")]
-    operations = [deleting(kind_for, "New tasks that name it are refused, and queued jobs that name it cannot start.")]
+    operations = [
+        deleting(
+            kind_for,
+            "New tasks that name it are refused, and queued jobs that name it cannot start.",
+            dependants.of_image,
+        )
+    ]

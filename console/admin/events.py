@@ -1,10 +1,11 @@
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
 from console import columns
+from console.access import for_admins, of_project
 from console.base import Context, ReadOnlyAdmin
-from console.definitions import DefinitionAdmin, deleting, project_names, setting_status
+from console.definitions import DefinitionAdmin, deleting, setting_status
 from console.operations import Operation
 from console.spec_forms import Layout, Style
 from console.templatetags.console import brief
@@ -13,10 +14,13 @@ from events.definitions import WebhookDefinition
 from events.models import AuditEntry, Delivery, Event, Webhook, WebhookStatus
 
 _DELIVERIES_SHOWN = 20
+_AUDIT_READ = 50_000  # No index covers every part of an entry, so only the newest are read.
+_AUDIT_TEXT = ("user", "portal", "action", "subject", "name", "project_name", "address", "details")
 
 
 @admin.register(Event)
 class EventAdmin(ReadOnlyAdmin):
+    access = of_project()
     list_display = ["id", columns.ago("timestamp", "when"), "type", "subject", "about", "project", "actor"]
     list_filter = ["project"]
     list_select_related = ["project"]
@@ -27,23 +31,24 @@ class EventAdmin(ReadOnlyAdmin):
         name = event.data.get("name") or event.data.get("service") or event.data.get("cluster")
         return brief(": ".join(filter(None, [name, event.data.get("message")])))
 
-    def search(self, rows: QuerySet[Event], term: str) -> QuerySet[Event]:
+    def search(self, request: HttpRequest, rows: QuerySet[Event], term: str) -> QuerySet[Event]:
         return rows.filter(subject=term) if ":" in term else rows.filter(type=term)
 
 
 @admin.register(Webhook)
 class WebhookAdmin(DefinitionAdmin):
+    access = for_admins()
     kind_for = WebhookDefinition
     example = 'name: portal\nproject: default\nurl: https://portal.example.org/hooks/jcs\nevents: ["task.*"]\n'
     layout = Layout(
         styles={"secret": Style.PASSWORD},
-        choices={"project": project_names},
         examples={"url": "https://portal.example.org/hooks/jcs", "events": "*"},
     )
     list_display = [
         "name",
         "project",
         "url",
+        "format",
         columns.badge("status"),
         columns.ago("failing_since", "failing since"),
         columns.brief("message"),
@@ -65,6 +70,7 @@ class WebhookAdmin(DefinitionAdmin):
 
 @admin.register(Delivery)
 class DeliveryAdmin(ReadOnlyAdmin):
+    access = for_admins("webhook__project")
     list_display = ["id", "webhook", "event", columns.badge("state"), "failures", columns.ago("due_at", "due")]
     list_filter = ["state", "webhook"]
     list_select_related = ["webhook", "event"]
@@ -81,6 +87,7 @@ class DeliveryAdmin(ReadOnlyAdmin):
 
 @admin.register(AuditEntry)
 class AuditEntryAdmin(ReadOnlyAdmin):
+    access = for_admins("shown_in")
     list_display = [
         columns.moment("timestamp", "time, UTC"),
         "user",
@@ -90,11 +97,16 @@ class AuditEntryAdmin(ReadOnlyAdmin):
         "channel",
         "portal",
     ]
-    list_filter = ["shown_in"]
+    list_filter = ["shown_in", "channel", "timestamp"]
     search_fields = ["name"]
-    search_help_text = "Name, user=NAME or action=task.cancel"
+    search_help_text = "Any words, user=NAME or action=task.cancel"
     exclude = ["shown_in"]
 
-    def search(self, rows: QuerySet[AuditEntry], term: str) -> QuerySet[AuditEntry]:
-        field, _, value = term.partition("=")
-        return rows.filter(**{field: value}) if field in ("user", "action") else rows.filter(name=term)
+    def search(self, request: HttpRequest, rows: QuerySet[AuditEntry], term: str) -> QuerySet[AuditEntry]:
+        newest = AuditEntry.objects.order_by("pk").values_list("pk", flat=True).last() or 0
+        for word in term.split():
+            field, _, value = word.partition("=")
+            anywhere = Q(*(Q(**{f"{each}__icontains": word}) for each in _AUDIT_TEXT), _connector=Q.OR)
+            found = Q(name=term) | Q(anywhere, pk__gt=newest - _AUDIT_READ)
+            rows = rows.filter(**{field: value}) if field in ("user", "action") and value else rows.filter(found)
+        return rows

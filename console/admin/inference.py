@@ -11,13 +11,14 @@ from django.http import HttpRequest
 from unfold.widgets import UnfoldAdminIntegerFieldWidget
 
 from console import columns
+from console.access import of_project
 from console.base import Context, ReadOnlyAdmin
 from console.charts import Chart, chart
-from console.definitions import DefinitionAdmin, deleting, project_names
+from console.definitions import DefinitionAdmin, deleting
 from console.operations import Operation
 from console.spec_forms import Layout, Style
 from console.templatetags.console import number, tone
-from inference import operations
+from inference import operations, revisions
 from inference.api.serializers import describe_wait, errors_of, service_url
 from inference.definitions import ServiceDefinition, warnings_of
 from inference.metrics import CODES, REQUESTS
@@ -62,8 +63,22 @@ def _bounds(service: Service) -> dict[str, Any]:
     return {"min": asked["min"], "max": None if asked["max"] == asked["min"] else asked["max"]}
 
 
+class RollBackForm(forms.Form):
+    expected = forms.IntegerField(widget=forms.HiddenInput, required=False)
+
+
+def _describe_roll_back(service: Service) -> list[str]:
+    if not (last := revisions.to_roll_back_to(service)):
+        return []
+    inputs = ", ".join(last.template.get("inputs", {}).values())
+    reads = f", which reads {inputs}" if inputs else ""
+    made = f"revision {last.number} of {last.created_at:%Y-%m-%d %H:%M} UTC"
+    return [f"{service} goes from revision {service.target.number} back to {made}{reads}."]
+
+
 @admin.register(Service)
 class ServiceAdmin(DefinitionAdmin):
+    access = of_project()
     kind_for = ServiceDefinition
     example = (
         'name: files\nproject: default\ncommand: python3 -m http.server --bind "$JCS_HOST" "$PORT"\ninstances: 1\n'
@@ -84,7 +99,6 @@ class ServiceAdmin(DefinitionAdmin):
             ]
         },
         styles=dict.fromkeys(["command", "setup"], Style.TEXT),
-        choices={"project": project_names},
         examples={
             "command": 'python3 -m http.server --bind "$JCS_HOST" "$PORT"',
             "instances": "1",
@@ -114,7 +128,12 @@ class ServiceAdmin(DefinitionAdmin):
             "undo",
             operations.roll_back,
             "Rolling back",
-            applies=lambda row: row.target.number > 1,
+            "Its instances are replaced one by one, as in an update.",
+            form=RollBackForm,
+            about_one_row=True,
+            initial=lambda row: {"expected": (last := revisions.to_roll_back_to(row)) and last.number},
+            applies=revisions.to_roll_back_to,
+            consequences=_describe_roll_back,
         ),
         Operation(
             "stop",
@@ -128,7 +147,7 @@ class ServiceAdmin(DefinitionAdmin):
         deleting(ServiceDefinition, "Its instances finish their requests and end. Its definition is lost."),
     ]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Service]:
+    def rows(self) -> QuerySet[Service]:
         return Service.objects.filter(deleted_at=None).select_related("project", "revision")
 
     def page_context(self, request: HttpRequest, row: Service) -> Context:
@@ -164,6 +183,7 @@ def _asking(name: str, label: str, icon: str, intent: Intent, done: str, warning
 
 @admin.register(Instance)
 class InstanceAdmin(ReadOnlyAdmin):
+    access = of_project("service__project")
     list_display = ["__str__", columns.badge("state"), "job__cluster", "revision", "job", columns.brief("message")]
     list_filter = ["state"]
     list_select_related = ["service", "revision__service", "job__task"]

@@ -2,16 +2,18 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
+from unfold.widgets import UnfoldAdminSelectWidget
 
-from accounts.access import Caller
 from clusters.models import Cluster
-from console import columns, timeline
-from console.admin.tasks import CANCEL_WARNING
+from console import columns, job_metrics, timeline, usage_charts
+from console.access import Access, Who, of_project, visible
+from console.admin.tasks import CANCEL_WARNING, tasks_with_number
 from console.base import Context, ReadOnlyAdmin, named_like
 from console.downloads import download
 from console.operations import Operation
@@ -21,15 +23,24 @@ from events.models import Event, subject_of
 from jcs_common.db import database
 from jcs_common.errors import Invalid, UserError
 from jcs_common.formats.names import is_number, normalise
-from jobs.models import Attempt, Job, JobInput, Task
-from jobs.services import explain, logs
+from jobs import checkpoints
+from jobs.models import Attempt, Job, JobInput, Sweep, Task
+from jobs.models.totals import TOTALS
+from jobs.services import explain, logs, measured, moving, naming
 from jobs.services.operate import is_unheard, write_off
 from jobs.services.transfers import Transfers
 from jobs.services.waits import Waits
-from jobs.states import FINAL, NEEDS_CLUSTER, UNPLACED, UNSUCCESSFUL, JobState
+from jobs.states import FINAL, NEEDS_CLUSTER, UNPLACED, UNSUCCESSFUL, JobState, Reason
 from jobs.transitions import requests
 
 _ATTEMPTS_SHOWN, _EVENTS_SHOWN, _LOG_SHOWN = 10, 100, 256 << 10
+_MOST_SWEEPS = 100
+# What REST shows of an attempt. Its other fields are the engine's own.
+_ATTEMPT_FIELDS = [
+    *("job", "number", "key", "state", "reason", "message", "exit_code", "cluster_name", "handle", "ran_on", "image"),
+    *("is_borrowed", "preempted_by", *TOTALS, "partial_output", "fetch_message", "kept_until"),
+    *("placed_at", "staged_at", "submitted_at", "started_at", "finished_at", "returned_at"),
+]
 
 
 class ClusterFilter(admin.SimpleListFilter):
@@ -42,18 +53,20 @@ class ClusterFilter(admin.SimpleListFilter):
         return queryset.filter(cluster=self.value()) if self.value() else queryset
 
 
+class MoveForm(forms.Form):
+    cluster = forms.ModelChoiceField(
+        Cluster.objects.order_by("name"), to_field_name="name", widget=UnfoldAdminSelectWidget
+    )
+
+
 def _can_be_written_off(attempt: Attempt) -> bool:
     return attempt.phase in NEEDS_CLUSTER and is_unheard(attempt)
 
 
-def _retry(job: Job, caller: Caller) -> None:
-    """Retry the job's task, unless the job was just retried along with another job of that task."""
-    if Job.objects.filter(pk=job.pk, state__in=UNSUCCESSFUL).exists():
-        requests.retry(job.task, caller.user.username)
-
-
 @admin.register(Job)
 class JobAdmin(ReadOnlyAdmin):
+    access = of_project()
+    linked_by = ["task", "sweep"]
     list_display = [
         "id",
         "__str__",
@@ -66,16 +79,17 @@ class JobAdmin(ReadOnlyAdmin):
     list_display_links = ["id", "__str__"]
     list_filter = ["state", "project", "queue", ClusterFilter]
     search_fields = ["name"]
-    search_help_text = "Id, a task's or a job's name, or TASK/JOB"
+    search_help_text = "Id, a task's, a sweep's or a job's name, or TASK/JOB"
     page_template = "console/job.html"
     operations = [
         Operation(
             "retry",
-            "Retry its task",
+            "Retry",
             "replay",
-            _retry,
+            lambda jobs, caller: requests.retry(jobs[0].task, caller.user.username, jobs),
             "Retried",
             applies=lambda job: job.state in UNSUCCESSFUL and not (job.task.owner or job.task.hold_until),
+            together=lambda job: job.task_id,  # One may need another.
         ),
         Operation(
             "fetch",
@@ -86,13 +100,23 @@ class JobAdmin(ReadOnlyAdmin):
             applies=lambda job: job.attempts.filter(kept_until__gt=database.now(), is_fetching=False).exists(),
         ),
         Operation(
+            "move",
+            "Move",
+            "move_up",
+            lambda job, caller, cluster: moving.move(job, cluster.name, caller.user.username),
+            "Being moved",
+            "A job that runs is warned and stopped. It goes on from its checkpoint, or from the start if it has none.",
+            form=MoveForm,
+            applies=lambda job: job.state not in (*FINAL, JobState.RETURNING) and not job.task.owner,
+        ),
+        Operation(
             "cancel",
             "Cancel",
             "cancel",
             lambda job, caller: requests.cancel(job.task, caller.user.username, only=job),
             "Asked to stop",
             CANCEL_WARNING,
-            applies=lambda job: job.state not in (*FINAL, JobState.STOPPING),
+            applies=lambda job: job.state not in FINAL and job.reason != Reason.CANCELLED,
         ),
     ]
 
@@ -100,7 +124,7 @@ class JobAdmin(ReadOnlyAdmin):
     def about(self, job: Any) -> str:
         return brief(job.waits.of(job)[1])
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
+    def rows(self) -> QuerySet[Job]:
         return Job.objects.select_related("task").defer("run_spec", "task__document")
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
@@ -109,22 +133,31 @@ class JobAdmin(ReadOnlyAdmin):
             job.waits = waits
         return listing
 
-    def search(self, rows: QuerySet[Job], term: str) -> QuerySet[Job]:
+    def search(self, request: HttpRequest, rows: QuerySet[Job], term: str) -> QuerySet[Job]:
+        known = visible(request, Task.objects.all())
         if is_number(term):
-            return rows.filter(pk=term)
+            return rows.filter(Q(pk=term) | Q(task__in=tasks_with_number(known, term)))
         task, _, name = term.partition("/")
+        latest = naming.latest_in_each_project(task)
         if name:
             tasks = Task.objects.filter(**{"pk" if is_number(task) else "name__iexact": normalise(task)})
+            tasks = Task.objects.filter(pk__in=latest) if latest else tasks
             return rows.filter(
                 Q(name=normalise(name)) | Q(sweep__name=normalise(name)),
                 task__in=list(tasks.values_list("pk", flat=True)),
             )
-        tasks = named_like(Task.objects.all(), task)
-        return rows.filter(task__in=tasks) if tasks.order_by("pk").last() else rows.filter(name=normalise(task))
+        tasks = Task.objects.filter(pk__in=latest) if latest else named_like(known, task)
+        if tasks.order_by("pk").last():
+            return rows.filter(task__in=tasks)
+        named = Q(name=normalise(task))
+        newest = visible(request, Sweep.objects.filter(named)).order_by("-pk")
+        sweeps = list(newest.values_list("pk", flat=True)[:_MOST_SWEEPS])
+        return rows.filter(named | Q(sweep__in=sweeps) if sweeps else named)
 
     def page_context(self, request: HttpRequest, row: Job) -> Context:
         now, (reason, message), transfers = database.now(), Waits().of(row), Transfers()
-        attempts = row.attempts.select_related("cluster", "partial_output__package").order_by("-number")
+        attempts = row.attempts.select_related("cluster", "partial_output__package", "build").order_by("-number")
+        attempts = attempts.defer("build__log", "build__packages")
         inputs = row.inputs.filter(cluster__in=["", row.cluster]).select_related(*JobInput.TO_PACKAGE)
         return {
             "reason": reason,
@@ -134,6 +167,10 @@ class JobAdmin(ReadOnlyAdmin):
             "attempts": [
                 (each, timeline.of_attempt(each, now), _can_be_written_off(each)) for each in attempts[:_ATTEMPTS_SHOWN]
             ],
+            "panels": usage_charts.panels(measured.series_of(row)),
+            "metrics": job_metrics.metrics_of(row, request.GET),
+            "reused": row.cached_from and self.get_queryset(request).filter(pk=row.cached_from).first(),
+            "checkpoint": checkpoints.whereabouts_of(row),
             "transfers": transfers.of(row),
             "inputs": inputs.order_by("name"),
             "events": Event.objects.filter(subject=subject_of(row)).order_by("-pk")[:_EVENTS_SHOWN],
@@ -181,6 +218,8 @@ def _whole_log(job: Job, number: int | None, rank: int) -> Iterator[bytes]:
 
 @admin.register(Attempt)
 class AttemptAdmin(ReadOnlyAdmin):
+    access = Access(read=Who.VIEWERS, project="job__project")
+    linked_by = ["job"]
     list_display = [
         "__str__",
         columns.badge("state"),
@@ -193,6 +232,7 @@ class AttemptAdmin(ReadOnlyAdmin):
     search_fields = ["key"]
     search_help_text = "Its key on the cluster, or its job's id"
     exclude = ["copies"]
+    readonly_fields = ["state"]
     operations = [
         Operation(
             "write_off",
@@ -206,8 +246,11 @@ class AttemptAdmin(ReadOnlyAdmin):
         )
     ]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Attempt]:
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return super().get_fields(request, obj) if request.user.is_superuser else _ATTEMPT_FIELDS
+
+    def rows(self) -> QuerySet[Attempt]:
         return Attempt.objects.select_related("job__task").defer("job__run_spec", "job__task__document")
 
-    def search(self, rows: QuerySet[Attempt], term: str) -> QuerySet[Attempt]:
+    def search(self, request: HttpRequest, rows: QuerySet[Attempt], term: str) -> QuerySet[Attempt]:
         return rows.filter(job=int(term)) if is_number(term) else rows.filter(key=term)

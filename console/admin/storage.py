@@ -8,6 +8,7 @@ from django.http.response import HttpResponseBase
 from django.urls import URLPattern
 
 from console import columns
+from console.access import SHARED, of_project
 from console.base import Context, ReadOnlyAdmin, named_like
 from console.definitions import DefinitionAdmin, deleting
 from console.downloads import download
@@ -16,6 +17,7 @@ from console.operations import Operation
 from console.spec_forms import Layout, Style
 from console.templatetags.console import size
 from jcs_common.errors import UserError
+from jcs_common.formats.names import is_number
 from storage import copies, packages
 from storage.api.serializers import VersionSerializer
 from storage.archiving import TAR, as_tar
@@ -33,6 +35,7 @@ def with_a_version(rows: QuerySet[Copy]) -> QuerySet[Copy]:
 
 @admin.register(Store)
 class StoreAdmin(DefinitionAdmin):
+    access = SHARED
     kind_for = lambda _: StoreDefinition()  # noqa: E731
     example = "name: archive\nurl: /data/jcs\n"
     layout = Layout(
@@ -49,6 +52,7 @@ class StoreAdmin(DefinitionAdmin):
 
 @admin.register(Package)
 class PackageAdmin(ReadOnlyAdmin):
+    access = of_project()
     list_display = ["name", "project", "newest", columns.ago("created_at", "created")]
     list_filter = ["project"]
     list_select_related = ["project"]
@@ -56,11 +60,15 @@ class PackageAdmin(ReadOnlyAdmin):
     page_template = "console/package.html"
 
     @admin.display(description="last version")
-    def newest(self, package: Package) -> int:
-        return package.last_number
+    def newest(self, package: Any) -> Any:
+        return package.newest_number
 
-    def search(self, rows: QuerySet[Package], term: str) -> QuerySet[Package]:
-        return named_like(rows, term)
+    def rows(self) -> Any:
+        live = packages.live_versions().filter(package=OuterRef("pk")).order_by("-number")
+        return Package.objects.annotate(newest_number=Subquery(live.values("number")[:1]))
+
+    def search(self, request: HttpRequest, rows: QuerySet[Package], term: str) -> QuerySet[Package]:
+        return named_like(rows, term.partition(":")[0])
 
     def page_context(self, request: HttpRequest, row: Package) -> Context:
         return {"versions": VersionSerializer.preload(row.versions.order_by("-number"))[:_VERSIONS_SHOWN]}
@@ -68,6 +76,8 @@ class PackageAdmin(ReadOnlyAdmin):
 
 @admin.register(Version)
 class VersionAdmin(ReadOnlyAdmin):
+    access = of_project("package__project")
+    linked_by = ["package"]
     list_display = [
         "__str__",
         "size",
@@ -96,8 +106,10 @@ class VersionAdmin(ReadOnlyAdmin):
     def place(self, version: Version) -> str | None:
         return (version.tree.registered_at or str(version.tree.store)) if version.tree else None
 
-    def search(self, rows: QuerySet[Version], term: str) -> QuerySet[Version]:
-        return rows.filter(package__in=named_like(Package.objects.all(), term))
+    def search(self, request: HttpRequest, rows: QuerySet[Version], term: str) -> QuerySet[Version]:
+        name, _, number = term.partition(":")
+        rows = rows.filter(package__in=named_like(Package.objects.all(), name))
+        return rows.filter(number=number) if is_number(number) else rows
 
     def get_urls(self) -> list[URLPattern]:
         return [self.route("<int:object_id>/download/", self.download_view, "download"), *super().get_urls()]
@@ -135,11 +147,11 @@ class CopyAdmin(ReadOnlyAdmin):
         )
     ]
 
-    def get_queryset(self, request: HttpRequest) -> Any:
+    def rows(self) -> Any:
         return with_a_version(Copy.objects.select_related("cluster").defer("cluster__inventory"))
 
     def package(self, copy: Any) -> Any:
-        return copy.version
+        return "an environment" if copy.build_id else copy.version
 
     @admin.display(description="size")
     def rounded_size(self, copy: Copy) -> str:

@@ -1,23 +1,27 @@
 import hashlib
 import json
 import uuid
-from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
 from itertools import islice
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import Count, QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from unfold.widgets import UnfoldAdminTextareaWidget, UnfoldBooleanWidget
 
 from accounts.access import Caller
 from accounts.authentication import admin_caller
-from console import columns, graph
+from console import columns, graph, sweep_page
+from console.access import of_project
 from console.base import Context, ReadOnlyAdmin, named_like
 from console.definitions import project_names
 from console.links import page_of
+from console.members import tallies_of
 from console.operations import Operation
 from console.spec_forms import YamlForm
 from console.templatetags.console import progress
@@ -27,14 +31,16 @@ from jcs_common.db.indexes import POSITION
 from jcs_common.errors import UserError
 from jcs_common.formats.names import is_number
 from jobs.models import Job, Sweep, Task, labelled
-from jobs.services import explain, submit
+from jobs.services import explain, naming, rerun, submit
+from jobs.services.changes import RerunSpec
 from jobs.services.waits import Waits
-from jobs.states import FINAL_TASK_STATES, UNSUCCESSFUL, Priority, TaskState
+from jobs.states import FINAL, FINAL_TASK_STATES, UNSUCCESSFUL, Priority, TaskState
 from jobs.transitions import requests
 
 CANCEL_WARNING = "What is running gets SIGTERM, and is killed after its grace. What has not started never will."
 _EXAMPLE = 'name: hello\ncommand: echo "Hello from $JCS_CLUSTER" | tee "$JCS_OUTPUT/greeting"\nresources: {cpu: 1}\n'
 _JOBS_SHOWN = 50
+_MOST_WORDS, _MOST_BY_NUMBER = 8, 1000
 
 
 class PriorityForm(forms.Form):
@@ -46,25 +52,68 @@ class PriorityForm(forms.Form):
 class SubmitForm(YamlForm):
     key = forms.UUIDField(widget=forms.HiddenInput, required=False)  # A second click makes no second task.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, projects: list[str], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.fields["project"] = choice_field(project_names(), required=False, help_text="Unless the task names one.")
+        self.fields["project"] = choice_field(projects, required=False, help_text="Unless the task names one.")
         self.fields[
             "definition"
         ].help_text = "A task file. Its inputs are packages: upload a folder first, with <code>jcs package push</code>."
         self.order_fields(["project"])
 
 
+class RerunForm(forms.Form):
+    changes = forms.CharField(
+        widget=UnfoldAdminTextareaWidget({"rows": 4}),
+        required=False,
+        help_text="One on each line: KEY=VALUE, like params.lr=0.1. A key alone is removed.",
+    )
+    resume = forms.BooleanField(
+        widget=UnfoldBooleanWidget, required=False, help_text="Each job starts from a copy of its checkpoint."
+    )
+    key = forms.UUIDField(widget=forms.HiddenInput, required=False)  # A second click makes no second task.
+
+
+def _rerun(task: Task, caller: Caller, changes: str, resume: bool, key: uuid.UUID | None) -> Task:
+    lines = (line.strip().partition("=") for line in changes.splitlines() if line.strip())
+    values = {name.strip(): value if equals else None for name, equals, value in lines}
+    asked = RerunSpec.parse({"set": values, "resume": resume}, settings.JCS_LIMITS)
+    digest = hashlib.sha256(asked.model_dump_json().encode()).hexdigest()
+    return rerun.rerun(caller, task, asked, f"{key or uuid.uuid4()} {task.pk} {digest}")
+
+
 def _set_priority(task: Task, caller: Caller, priority: str) -> None:
     requests.set_priority(task, caller.user.username, Priority(priority))
+
+
+def _has_jobs_to_retry(task: Task) -> bool:
+    """Whether a retry would run anything. It leaves out excused jobs."""
+    return any(task.counts.get(state, 0) > task.excused.get(state, 0) for state in UNSUCCESSFUL)
 
 
 def _is_unfinished(task: Task) -> bool:
     return task.state not in FINAL_TASK_STATES
 
 
+def _matching(rows: QuerySet[Task], term: str) -> QuerySet[Task]:
+    key, equals, value = term.partition("=")
+    if equals and (found := labelled(rows, key, value)).order_by(POSITION).first():
+        return found
+    if latest := naming.latest_in_each_project(term):
+        return rows.filter(pk__in=latest)
+    return (
+        rows.filter(pk__in=[int(term), *tasks_with_number(rows, term)]) if is_number(term) else named_like(rows, term)
+    )
+
+
+def tasks_with_number(tasks: QuerySet[Task], term: str) -> list[int]:
+    """The newest whose names have the number as a word, as in exp-2024-05."""
+    tasks = named_like(tasks, term).filter(name__regex=rf"(^|\D){term}(\D|$)")
+    return list(tasks.order_by(-(F("pk") + 0)).values_list("pk", flat=True)[:_MOST_BY_NUMBER])
+
+
 @admin.register(Task)
 class TaskAdmin(ReadOnlyAdmin):
+    access = of_project()
     list_display = [
         "id",
         "name",
@@ -80,7 +129,7 @@ class TaskAdmin(ReadOnlyAdmin):
     list_filter = ["state", "project", "queue", "user"]
     list_select_related = ["project", "queue", "user"]
     search_fields = ["name"]
-    search_help_text = "Id, name, or a label as KEY=VALUE"
+    search_help_text = "Id, name, NAME@latest, labels as KEY=VALUE"
     page_template = "console/task.html"
     operations = [
         Operation(
@@ -97,7 +146,18 @@ class TaskAdmin(ReadOnlyAdmin):
             "replay",
             lambda task, caller: requests.retry(task, caller.user.username),
             "Retried",
-            applies=lambda task: UNSUCCESSFUL & task.counts.keys() and not (task.owner or task.hold_until),
+            applies=lambda task: _has_jobs_to_retry(task) and not (task.owner or task.hold_until),
+        ),
+        Operation(
+            "rerun",
+            "Rerun",
+            "restart_alt",
+            _rerun,
+            "Submitted",
+            form=RerunForm,
+            initial=lambda task: {"key": uuid.uuid4()},
+            applies=lambda task: not (task.owner or task.hold_until),
+            makes=True,
         ),
         Operation(
             "priority",
@@ -116,30 +176,28 @@ class TaskAdmin(ReadOnlyAdmin):
     def job_states(self, task: Task) -> str:
         return progress(task.counts) if task.job_count > 1 else "1"
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Task]:
+    def rows(self) -> QuerySet[Task]:
         return Task.objects.defer("document")
 
-    def search(self, rows: QuerySet[Task], term: str) -> QuerySet[Task]:
-        key, equals, value = term.partition("=")
-        if equals and (found := labelled(rows, key, value)).order_by(POSITION).first():
-            return found
-        return rows.filter(pk=term) if is_number(term) else named_like(rows, term)
+    def search(self, request: HttpRequest, rows: QuerySet[Task], term: str) -> QuerySet[Task]:
+        words = term.split()
+        # A name or a label may hold spaces, so the whole term comes first.
+        if len(words) > 1 and not _matching(rows, term).order_by("pk").last():
+            return reduce(_matching, words[:_MOST_WORDS], rows)
+        return _matching(rows, term)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.has_operate_permission(request)
+        return self.may_change(request)
 
     def page_context(self, request: HttpRequest, row: Task) -> Context:
-        sweeps = {sweep: Counter[str]() for sweep in row.sweeps.select_related("output__package").order_by("pk")}
-        by_id = {sweep.pk: counts for sweep, counts in sweeps.items()}
-        members = row.jobs.filter(sweep__in=by_id).values_list("sweep", "state").annotate(Count("pk"))
-        for sweep_id, state, count in members:
-            by_id[sweep_id][state] = count
+        sweeps = tallies_of(row.sweeps.select_related("output__package").order_by("pk"))
         jobs = row.jobs.select_related("output__package").defer("run_spec", "requirements").order_by("pk")
         boxes = row.job_count - sum(sweep.size - 1 for sweep in sweeps)
         is_drawn = 1 < boxes <= graph.MOST_BOXES
         return {
+            "rerun_of": row.rerun_of and self.get_queryset(request).filter(pk=row.rerun_of).first(),
             "graph": graph.graph_of(row, list(jobs.filter(sweep=None)), sweeps) if is_drawn else None,
-            "sweeps": [(sweep, counts, graph.members_page(sweep)) for sweep, counts in sweeps.items()][:_JOBS_SHOWN],
+            "sweeps": [(sweep, tally.counts, page_of(sweep)) for sweep, tally in sweeps.items()][:_JOBS_SHOWN],
             "jobs": list(_with_messages(jobs[:_JOBS_SHOWN])),
             "document": "" if request.headers.get("JCS-Refresh") else as_yaml(json.loads(row.document)),
         }
@@ -152,7 +210,10 @@ class TaskAdmin(ReadOnlyAdmin):
             earlier = self.row_to_show(request, request.GET["like"])
             fields = json.loads(earlier.document)
             initial |= {"definition": as_yaml(fields), "project": earlier.project.name}
-        form, plan = SubmitForm(request.POST if request.method == "POST" else None, initial=initial), None
+        form, plan = (
+            SubmitForm(project_names(request), request.POST if request.method == "POST" else None, initial=initial),
+            None,
+        )
         warnings = []
         if form.is_valid():
             caller = admin_caller(request)
@@ -183,8 +244,10 @@ def _with_messages(jobs: QuerySet[Job]) -> Iterator[tuple[Job, str]]:
 
 @admin.register(Sweep)
 class SweepAdmin(ReadOnlyAdmin):
+    access = of_project("task__project")
     list_display = ["__str__", "size", "is_complete", "output"]
     list_select_related = ["task", "output__package"]
+    page_template = "console/sweep.html"
     operations = [
         Operation(
             "cancel",
@@ -193,5 +256,9 @@ class SweepAdmin(ReadOnlyAdmin):
             lambda sweep, caller: requests.cancel(sweep.task, caller.user.username, only=sweep),
             "Asked to stop",
             CANCEL_WARNING,
+            applies=lambda sweep: sweep.jobs.exclude(state__in=FINAL).exists(),
         )
     ]
+
+    def page_context(self, request: HttpRequest, row: Sweep) -> Context:
+        return sweep_page.context_of(row, request.GET)

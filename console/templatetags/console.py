@@ -1,6 +1,6 @@
 """How values look. Everything that a user wrote is escaped here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -11,17 +11,18 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
 from console.links import link_to, page_of
+from jcs_common.formats.comparing import describe_number
 from jcs_common.formats.quantities import describe_size, format_cpu, format_duration
-from jobs.states import JobState
+from jobs.states import JobState, Reason
 from monitoring.utilisation import Use
 
 register = template.Library()
 
 _TONES = {
     "good": "succeeded healthy ready online open active delivered chosen fits alive 2xx",
-    "bad": "failed unreachable unhealthy never silent 5xx",
-    "warn": "held queued pending draining paused degraded stopping closed full quota reserved wanted 4xx",
-    "busy": "staging submitting running returning starting scaling updating 3xx",
+    "bad": "failed lost unreachable unhealthy never silent refused 5xx",
+    "warn": "held queued pending draining paused degraded stopping closed full quota reserved wanted postponed 4xx",
+    "busy": "building staging submitting running returning starting scaling updating 3xx",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _NOTHING = "–"
@@ -67,6 +68,11 @@ def number(count: float) -> str:
 
 
 @register.filter
+def figure(value: float | None) -> str:
+    return _NOTHING if value is None else describe_number(value)
+
+
+@register.filter
 def span(seconds: float) -> str:
     """With two units at most."""
     if seconds < 10:
@@ -87,12 +93,15 @@ def ago(moment: datetime | None) -> str:
 
 
 @register.filter
-def progress(counts: Mapping[str, int]) -> str:
-    """Jobs by state, as a bar and in words."""
-    found = [(tone(state), counts[state], state) for state in reversed(JobState) if counts.get(state)]
+def progress(counts: Mapping[str, int], sweep_url: str = "") -> str:
+    """Jobs by state, as a bar and in words. With a sweep's page, each count links to those of its members."""
+    states = (Reason.PRUNED, *reversed(JobState))
+    found = [(tone(state), counts[state], state) for state in states if counts.get(state)]
     found.sort(key=lambda each: each[2] != JobState.SUCCEEDED)
     bar = format_html_join("", '<i class="jc-{}" style="flex-grow: {}" title="{}"></i>', found)
-    words = ", ".join(f"{count:,} {state}" for _, count, state in found)
+    start = sweep_url + ("" if sweep_url.endswith("?") else "&" if "?" in sweep_url else "?")
+    pattern = '<a class="jc-link" href="{0}state={2}#members">{1} {2}</a>' if sweep_url else "{1} {2}"
+    words = format_html_join(", ", pattern, ((start, number(count), state) for _, count, state in found))
     return format_html('<div class="jc-meter"><div class="jc-bar">{}</div><small>{}</small></div>', bar, words)
 
 
@@ -102,12 +111,13 @@ def meters(uses: list[Use]) -> str:
 
 
 def _meter(use: Use) -> str:
-    show = {"cpu": format_cpu, "memory": describe_size, "cache": describe_size}.get(use.resource, str)
+    formats: dict[str, Callable[[Any], str]] = {"cpu": format_cpu, "memory": describe_size, "cache": describe_size}
+    show = formats.get(use.resource, lambda amount: f"{float(amount):.3f}".rstrip("0").rstrip("."))
     used, limit = show(use.used), show(use.limit or 0)
     unit = limit.partition(" ")[2] if use.used else "B"
     words = used if use.limit is None else f"{used.removesuffix(f' {unit}')} of {limit}"
     words += f", others {show(use.others)}" if use.others else ""
-    ours, others = (min(100 * part / use.limit, 100) if use.limit else 0 for part in (use.used, use.others))
+    ours, others = (min(100 * float(part) / use.limit, 100) if use.limit else 0 for part in (use.used, use.others))
     return format_html(
         '<div class="jc-meter"><div class="jc-bar{}"><i class="jc-{}" style="width: {}%"></i>'
         '<i class="jc-idle" style="width: {}%"></i></div><small><b>{}</b> {}</small></div>',
@@ -115,6 +125,6 @@ def _meter(use: Use) -> str:
         "warn" if ours >= 100 else "busy",
         round(ours, 1),
         round(others, 1),
-        use.resource,
+        use.resource.replace("_", " "),
         words,
     )

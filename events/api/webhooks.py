@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from accounts.authentication import PROJECT_PARAMETER, caller_of, project_of
 from events import delivering
 from events.definitions import WebhookDefinition, new_secret
-from events.models import Delivery, DeliveryState, Webhook, WebhookStatus
+from events.models import Delivery, DeliveryState, Webhook, WebhookFormat, WebhookStatus
 from events.serializers import EventSerializer
 from jcs_common.db.definitions import by_id, by_name, lock_definitions
 from jcs_common.web.bodies import check_query
@@ -27,7 +27,8 @@ def _webhooks(request: Request) -> Any:
 
 class WebhookSerializer(DefinitionSerializer):
     project = serializers.CharField()
-    url = serializers.CharField()
+    url = serializers.CharField(help_text="The path of a Slack URL is a placeholder.")
+    format = serializers.ChoiceField(WebhookFormat.choices)
     events = serializers.ListField(child=serializers.CharField())
     status = serializers.ChoiceField(WebhookStatus.choices)
     secret = serializers.CharField(help_text="A placeholder, except in the answer that generates it.")

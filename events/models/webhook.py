@@ -12,6 +12,15 @@ class WebhookStatus(models.TextChoices):
     PAUSED = "paused"
 
 
+class WebhookFormat(models.TextChoices):
+    JSON = "json"
+    SLACK = "slack"
+
+    def takes(self, event_type: str) -> bool:
+        """People read Slack, so it gets a message for a task, and none for each of its jobs."""
+        return self != WebhookFormat.SLACK or not event_type.startswith("job.")
+
+
 class DeliveryState(models.TextChoices):
     PENDING = "pending"
     DELIVERED = "delivered"
@@ -21,7 +30,9 @@ class DeliveryState(models.TextChoices):
 class Webhook(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="webhooks", db_index=False)
     name = models.CharField()
-    url = models.CharField()
+    url = models.CharField(help_text="A Slack URL is a secret, so here its path is a placeholder.")
+    url_credentials = EncryptedText(blank=True, default="", db_default="", editable=False)
+    format = models.CharField(choices=WebhookFormat, default=WebhookFormat.JSON, db_default=WebhookFormat.JSON.value)
     is_approved = models.BooleanField(default=False, help_text="An operator gave the URL, so it may be on any host.")
     events = models.JSONField(help_text="Patterns of types.")
     status = models.CharField(choices=WebhookStatus, default=WebhookStatus.ACTIVE)

@@ -11,3 +11,4 @@ time_limit: 1m
 grace: 10s
 retries: 20
 retry_on: [time_limit]
+checkpoint: {every: 10m}

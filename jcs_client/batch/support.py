@@ -17,7 +17,7 @@ _HONOURED = {
 }
 _WARNED = {
     ("output", "error", "open-mode"): "JCS keeps the log itself; read it with `jcs logs`.",
-    ("mail-type", "mail-user"): "JCS sends no mail; use `jcs wait`, or a webhook.",
+    ("mail-type", "mail-user"): "For mail, use a task file with `notify`.",
     ("no-requeue",): "Slurm never requeues the job, but JCS starts it again if it is lost or preempted.",
 }
 _INSTEAD = {

@@ -34,4 +34,7 @@ def _names(client: Client, collection: str, incomplete: str) -> list[str]:
         return [f"{task}/{each['name']}" for each in (*found["jobs"], *found["sweeps"])]
     if collection == "tasks":  # The task list spans projects, but a task's name is looked up in one project.
         client.project = client.project or client.info()["project"]
-    return [row["name"] for row in client._list(f"{collection}/", _MOST)]
+    rows = client._list(f"{collection}/", _MOST)
+    # Only for names that several tasks asked for, so that a name of its own still completes at once.
+    reused = [row["asked_name"] for row in rows if row.get("asked_name") not in (None, "", row["name"])]
+    return [*(row["name"] for row in rows), *(f"{name}@latest" for name in dict.fromkeys(reused))]

@@ -21,14 +21,17 @@ from jcs_client.cli.common import (
 )
 from jcs_client.cli.completion import among, names_in
 from jcs_client.cli.progress import showing
+from jcs_client.cli.schedules import describe_next
 from jcs_client.cli.services import has_settled_well, settle
 from jcs_client.cli.warnings import WarningPrinter, describe_warning
+from jcs_client.errors import BadInput
 from jcs_common.formats.quantities import describe_size
 
 app = group("")
 clusters = group("List, check, drain and delete clusters. `jcs apply` defines them.")
 flavours = group("List flavours. `jcs apply` defines them.")
 images = group("List images. `jcs apply` defines them.")
+stores = group("List stores. `jcs apply` defines them.")
 queues = group("List, pause and close queues. `jcs apply` defines them.")
 
 ClusterName = Annotated[str, typer.Argument(help="The cluster.", autocompletion=names_in("clusters"))]
@@ -41,7 +44,7 @@ def apply(
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Create or replace services, clusters and other definitions. A file goes in whole or not at all."""
+    """Create or replace services, schedules, clusters and other definitions. A file goes in whole or not at all."""
     with showing(client := connect(project)):
         applied = client.apply(*files)
     is_well = True
@@ -57,6 +60,9 @@ def apply(
                 note(f"  It cannot be used yet: {plain(cluster['message'])}")
             for warning in cluster.get("warnings", []):
                 note(f"  {describe_warning(warning)}")
+        if each["kind"] == "Schedule":
+            client.project = each["project"]
+            note(f"  It {describe_next(client.schedule(each['name']))}")
         if each["kind"] == "Service":
             client.project = each["project"]
             service = settle(client, each["name"]) if wait else client.service(each["name"])
@@ -154,11 +160,25 @@ def set_status(
     status: Annotated[
         str, typer.Argument(help="online, draining or offline.", autocompletion=among("online draining offline"))
     ],
+    evict: Annotated[
+        bool, typer.Option("--evict", help="With draining: warn its jobs, and resume them elsewhere.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """A draining cluster starts nothing; an offline one is not contacted."""
-    cluster = connect().update_cluster(name, status=status)
-    print_json(cluster) if as_json else _print_clusters([cluster])
+    if evict and status.lower() != "draining":
+        raise BadInput("--evict goes only with draining.")
+    client = connect()
+    cluster = client.update_cluster(name, status=status)
+    eviction = client.evict_jobs(name) if evict else {}
+    if as_json:
+        return print_json(cluster | eviction)
+    _print_clusters([cluster])
+    if evict:
+        print(f"{len(eviction['moving']):,} job(s) are moving.")
+        for each in eviction["staying"]:
+            note(f"{plain(each['name'])} stays: {plain(each['message'])}.")
+    return None
 
 
 @clusters.command()
@@ -180,16 +200,27 @@ def list_queues(as_json: Json = False) -> None:
             queue["status"],
             f"{queue['weight']:g}",
             queue["queued"],
-            ", ".join(f"{name}={_amount(name, value)}" for name, value in queue["used"].items()),
+            _amounts(queue["used"]),
             _pairs(queue["quota"]),
             _pairs(queue["user_quota"]),
             _names(queue["clusters"]),
             _names(queue["projects"]),
+            _amounts(queue.get("borrowed", {})),
+            _spent(queue),
         ]
         for queue in found
     ]
     headings = ["name", "status", "weight", "queued", "in use", "quota", "user quota", "clusters", "projects"]
-    return print_table(headings, rows)
+    return print_table([*headings, "borrowed", "spent"], rows)
+
+
+def _amounts(amounts: Object) -> str:
+    return ", ".join(f"{name}={_amount(name, value)}" for name, value in amounts.items())
+
+
+def _spent(queue: Object) -> str:
+    hours = (queue.get("spent") or {}).get("hours", {})
+    return ", ".join(f"{name}={spent:.1f}/{queue['budget'][name]:g}" for name, spent in hours.items())
 
 
 @queues.command("set-status")
@@ -217,6 +248,14 @@ def list_images(as_json: Json = False) -> None:
     found = connect().images()
     rows = [[each["name"], each["reference"], _pairs(each["clusters"])] for each in found]
     print_list(found) if as_json else print_table(["name", "reference", "on clusters"], rows)
+
+
+@stores.command("list")
+def list_stores(as_json: Json = False) -> None:
+    """List the stores that hold packages and logs."""
+    found = connect().stores()
+    rows = [[each["name"], each["url"], "yes" * each["read_only"], ", ".join(each["default_for"])] for each in found]
+    print_list(found) if as_json else print_table(["name", "url", "read-only", "default for"], rows)
 
 
 def _pairs(mapping: Object) -> str:

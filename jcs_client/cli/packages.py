@@ -18,6 +18,7 @@ from jcs_client.cli.common import (
 )
 from jcs_client.cli.completion import names_in
 from jcs_client.cli.progress import showing
+from jcs_client.cli.warnings import WarningPrinter
 from jcs_common.formats.names import normalise
 from jcs_common.formats.quantities import describe_size
 
@@ -67,6 +68,7 @@ def pull(
     """Download a package into a folder. After a failure, the same command resumes."""
     with showing(client := connect(project)):
         version = client.pull(reference, folder, overwrite=overwrite)
+    WarningPrinter().print_new(version)
     report(version, as_json, f" is in {plain(folder)}")
 
 

@@ -1,12 +1,13 @@
 """Commands that run the server, or work on its home. They import the server only when they are called."""
 
-from enum import StrEnum
+from enum import Enum
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from jcs_client import JcsError
 from jcs_client.cli.common import group
 
 app = group("")
@@ -15,7 +16,7 @@ Home = Annotated[Path | None, typer.Option(help="Default: $JCS_HOME, else the pl
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 
 
-class Role(StrEnum):
+class Role(str, Enum):
     MIGRATE = "migrate"
     WEB = "web"
     GATEWAY = "gateway"
@@ -26,7 +27,13 @@ class Role(StrEnum):
 
 
 def _call(name: str, *arguments: object) -> None:
-    entry_points(group="jcs.server")[name].load()(*arguments)
+    if name not in (commands := entry_points(group="jcs.server")).names:
+        raise JcsError(
+            f"`jcs {name}` needs the server, and only jcs-client is installed here. Install jcs-scheduler in an"
+            " environment of its own, on Linux with Python 3.11 or later: `pip install .` at the root of JCS's"
+            " repository. To use a server that already runs, `jcs login URL`."
+        )
+    commands[name].load()(*arguments)
 
 
 @app.command()

@@ -5,6 +5,7 @@ import typer
 
 from jcs_client import BadInput, Client, JcsError
 from jcs_client.base import Object
+from jcs_client.cli.browsing import NoBrowser, show_link
 from jcs_client.cli.common import (
     Json,
     Project,
@@ -41,6 +42,13 @@ def list_services(project: Project = None, as_json: Json = False) -> None:
     found = connect(project).services()
     rows = [[each["name"], each["state"], _ready(each), _names(each), each["message"]] for each in found]
     print_list(found) if as_json else print_table(["name", "state", "ready", "model", "message"], rows)
+
+
+@app.command("open")
+def open_service(name: Name, no_browser: NoBrowser = False, project: Project = None, as_json: Json = False) -> None:
+    """Open a service in a browser, by a link that works once."""
+    client = connect(project)
+    show_link(client, client.service_link(name), no_browser, as_json)
 
 
 @app.command()

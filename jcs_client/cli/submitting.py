@@ -1,5 +1,10 @@
 """Commands that start a task, or wait for one."""
 
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -8,10 +13,12 @@ from jcs_client import BadInput, Client
 from jcs_client.base import Object
 from jcs_client.cli.common import Json, Project, connect, group, note, plain, print_json, print_table, seconds_of
 from jcs_client.cli.completion import names_in
-from jcs_client.cli.logs import write_log
+from jcs_client.cli.logs import await_environment, write_log
 from jcs_client.cli.progress import showing
 from jcs_client.cli.warnings import WarningPrinter
 from jcs_client.cli.watching import wait_and_exit
+from jcs_client.requirements import python_field
+from jcs_client.taskfiles import DEFAULT_FILE
 from jcs_common.formats.quantities import describe_size
 
 app = group("")
@@ -19,6 +26,7 @@ app = group("")
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Wait for the end; exit 1 unless it succeeded.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Store nothing, and say where each job would go.")]
 Hold = Annotated[bool, typer.Option("--hold", help="Start nothing until `jcs release`.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Run every job, even one whose result could be reused.")]
 Code = Annotated[
     str | None, typer.Option(metavar="PATH", help="Upload this folder as git sees it, and start the job in a copy.")
 ]
@@ -34,8 +42,11 @@ def _text(help_text: str, *names: str, metavar: str | None = None, of: str = "")
 
 @app.command()
 def submit(
-    file: Annotated[str, typer.Argument(help="A task in YAML or JSON, or a batch script; - reads standard input.")],
+    file: Annotated[
+        str, typer.Argument(help="A task in YAML or JSON, or a batch script; - reads standard input.")
+    ] = DEFAULT_FILE,
     code: Code = None,
+    no_cache: NoCache = False,
     wait: Wait = False,
     dry_run: DryRun = False,
     idempotency_key: Annotated[str | None, _text("The same key gives the same task.")] = None,
@@ -43,19 +54,36 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit a task file, or a script with #SBATCH lines. Inputs that are paths are uploaded first."""
+    if file == DEFAULT_FILE and not os.path.lexists(file):
+        raise BadInput(f"There is no {DEFAULT_FILE} in this folder. Run `jcs init` to write one, or name a task file.")
     with showing(client := connect(project)):
-        answer = client.submit(file, dry_run=dry_run, idempotency_key=idempotency_key, code=code)
-    _report(client, answer, dry_run, wait, as_json)
+        answer = client.submit(file, dry_run=dry_run, idempotency_key=idempotency_key, code=code, no_cache=no_cache)
+    report_submitted(client, answer, dry_run, wait, as_json)
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
-def run(
-    command: Annotated[list[str], typer.Argument(help="The exact argv; or one quoted argument, for a shell.")],
+@dataclass(frozen=True)
+class JobOptions:
+    fields: Object  # Of a task file, without `command` and `python`.
+    code: str | None
+    requirements: str | None
+    packages: list[str]
+    version: str | None
+
+    def python(self, *more_packages: str) -> Object:
+        return python_field(self.requirements, [*self.packages, *more_packages], self.version, self.code)
+
+
+def _job_options(
     name: Annotated[str | None, _text("The task's name.", "--name", "-n")] = None,
     code: Code = None,
+    requirements: Annotated[str | None, _text("Python packages for the job, as for pip.", metavar="FILE")] = None,
+    packages: Annotated[
+        list[str] | None, _text("One more Python package; may be repeated.", "--with", metavar="PACKAGE")
+    ] = None,
+    python: Annotated[str | None, _text("The job's Python, like 3.12.", metavar="VERSION")] = None,
     cpu: Annotated[str | None, _text("Like 2, 0.5 or 500m.")] = None,
     memory: Annotated[str | None, _text("Like 8Gi.")] = None,
-    gpu: Annotated[str | None, _text("Like 2 or A100:2.")] = None,
+    gpu: Annotated[str | None, _text("Like 2, A100:2 or 0.5.")] = None,
     resource: Annotated[list[str] | None, _text("Any resource, like npu=2.", metavar="KEY=VALUE")] = None,
     flavour: Annotated[str | None, _text("Named resources.", of="flavours")] = None,
     nodes: Annotated[int | None, _text("How many nodes, each with those resources.")] = None,
@@ -72,6 +100,15 @@ def run(
     param: Annotated[list[str] | None, _text("Appended as --KEY=VALUE.", metavar="KEY=VALUE")] = None,
     no_append_params: Annotated[bool, _text("Append no param to the command.", "--no-append-params")] = False,
     sweep: Annotated[list[str] | None, _text("One job for each value.", metavar="KEY=VALUE,VALUE…")] = None,
+    param_style: Annotated[str | None, _text("How params are appended: equals, flags or hydra.")] = None,
+    max_running: Annotated[int | None, _text("How many members of the sweep may run at once.")] = None,
+    metric: Annotated[
+        list[str] | None, _text("Read from the log, like 'loss=loss: (\\S+)'.", metavar="NAME=PATTERN")
+    ] = None,
+    cache: Annotated[bool, _text("If the same work has succeeded before, reuse its output.", "--cache")] = False,
+    notify: Annotated[
+        list[str] | None, _text("Mail me when it has failed, succeeded or been cancelled.", metavar="STATE")
+    ] = None,
     strategy: Annotated[str | None, _text("balanced, least_load or data_locality.")] = None,
     label: Annotated[list[str] | None, _text("A label.", "--label", "-l", metavar="KEY=VALUE")] = None,
     inputs: Annotated[list[str] | None, _text("A package or a path.", "--input", "-i", metavar="NAME=SOURCE")] = None,
@@ -87,27 +124,34 @@ def run(
     stop_scope: Annotated[str | None, _text("Who gets the stop signal: program, or all.")] = None,
     retries: Annotated[int | None, _text("How often to try again after a failure.")] = None,
     retry_on: Annotated[list[str] | None, _text("A reason to try again; default: exit_code.")] = None,
+    preemptible: Annotated[bool, _text("It may be stopped for other work, and queued again.", "--preemptible")] = False,
+    checkpoint_every: Annotated[str | None, _text("Save $JCS_CHECKPOINT to the store this often, like 10m.")] = None,
+    apps: Annotated[
+        list[str] | None, _text("A web program to run beside it, on $PORT.", "--app", metavar="NAME=COMMAND")
+    ] = None,
+    idle_gpu_timeout: Annotated[
+        str | None, _text("Stop it once its GPUs have been unused this long, like 30m.")
+    ] = None,
     hold: Hold = False,
-    wait: Wait = False,
-    dry_run: DryRun = False,
-    project: Project = None,
-    as_json: Json = False,
-) -> None:
-    """Run one command. Write it as `jcs run [options] -- COMMAND…`. With --wait, its log is shown."""
-    resources = {"cpu": cpu, "memory": memory, "gpu": gpu} | _pairs("--resource", resource)
+) -> JobOptions:
+    resources = {"cpu": cpu, "memory": memory, "gpu": gpu} | pairs_of("--resource", resource)
     task = {
         "name": name,
         "queue": queue,
         "priority": priority,
-        "labels": _pairs("--label", label),
+        "labels": pairs_of("--label", label),
         "hold": hold,
-        "command": command[0] if len(command) == 1 and len(command[0].split()) > 1 else command,
         "setup": setup,
         "strict": strict,
-        "params": _pairs("--param", param),
-        "sweep": {key: values.split(",") for key, values in _pairs("--sweep", sweep).items()},
+        "params": pairs_of("--param", param),
+        "sweep": {key: values.split(",") for key, values in pairs_of("--sweep", sweep).items()},
+        "param_style": param_style,
+        "max_running": max_running,
+        "metrics": pairs_of("--metric", metric),
+        "cache": cache,
+        "notify": notify,
         "strategy": strategy,
-        "env": _pairs("--env", env),
+        "env": pairs_of("--env", env),
         "resources": {key: value for key, value in resources.items() if value is not None},
         "flavour": flavour,
         "nodes": nodes,
@@ -115,7 +159,7 @@ def run(
         "tasks_per_node": tasks_per_node,
         "image": image,
         "secrets": secret,
-        "inputs": _pairs("--input", inputs),
+        "inputs": pairs_of("--input", inputs),
         "output": output,
         "output_paths": output_path,
         "clusters": cluster,
@@ -125,18 +169,56 @@ def run(
         "stop_scope": stop_scope,
         "retries": retries,
         "retry_on": retry_on,
+        "preemptible": preemptible,
+        "checkpoint": None if checkpoint_every is None else {"every": checkpoint_every},
+        "apps": pairs_of("--app", apps),
+        "idle_gpu_timeout": idle_gpu_timeout,
     }
-    if code is not None and "code" in _pairs("--input", inputs):
+    if code is not None and "code" in pairs_of("--input", inputs):
         raise BadInput("Give --code or --input code=…, not both.")
-    client = connect(project)
     given = {
         key: value for key, value in task.items() if value is not None and value is not False and value not in ({}, [])
     }
     if no_append_params:
         given["append_params"] = False
-    with showing(client):
-        answer = client.submit(given, dry_run=dry_run, code=code)
-    _report(client, answer, dry_run, wait, as_json, with_log=not (as_json or sweep))
+    return JobOptions(given, code, requirements, packages or [], python)
+
+
+def with_job_options(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options that describe a job, in place of its parameter `options`."""
+    shared = [each for each in inspect.signature(_job_options).parameters.values() if each.name not in left_out]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def expanded(**given: Any) -> None:
+            options = _job_options(**{each.name: given.pop(each.name) for each in shared})
+            command(options=options, **given)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [each for one in own for each in (shared if one.name == "options" else [one])]
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+        return expanded
+
+    return decorate
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+@with_job_options()
+def run(
+    command: Annotated[list[str], typer.Argument(help="The exact argv; or one quoted argument, for a shell.")],
+    options: JobOptions,
+    wait: Wait = False,
+    dry_run: DryRun = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Run one command. Write it as `jcs run [options] -- COMMAND…`. With --wait, its log is shown."""
+    task = {"command": command[0] if len(command) == 1 and len(command[0].split()) > 1 else command, **options.fields}
+    task |= {"python": python} if (python := options.python()) else {}
+    with showing(client := connect(project)):
+        answer = client.submit(task, dry_run=dry_run, code=options.code)
+    report_submitted(client, answer, dry_run, wait, as_json, with_log=not (as_json or "sweep" in task))
 
 
 @app.command("wait")
@@ -157,7 +239,7 @@ def schema() -> None:
     print_json(connect().task_schema())
 
 
-def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
+def pairs_of(option: str, items: list[str] | None) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items or []:
         key, equals, value = item.partition("=")
@@ -169,7 +251,9 @@ def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _report(client: Client, answer: Object, dry_run: bool, wait: bool, as_json: bool, with_log: bool = False) -> None:
+def report_submitted(
+    client: Client, answer: Object, dry_run: bool, wait: bool, as_json: bool, with_log: bool = False
+) -> None:
     warnings = WarningPrinter()
     warnings.print_new(answer)
     if dry_run:
@@ -178,6 +262,7 @@ def _report(client: Client, answer: Object, dry_run: bool, wait: bool, as_json: 
     _announce(answer, wait, as_json)
     if wait:
         if with_log:
+            await_environment(client, answer["jobs"][0])
             write_log(client.stream_logs(answer["jobs"][0], follow=True))
         wait_and_exit(client, answer, as_json, warnings=warnings)
 

@@ -25,12 +25,18 @@ from jcs_client.cli.completion import among, names_in
 
 app = group("")
 projects = group("List projects, and change who is in one. `jcs apply` defines them.")
-users = group("Make and change users. For operators.")
+users = group("Set your own mail address. Operators also make and change users.")
 
 Password = Annotated[bool, typer.Option("--password", help="Ask for one, or read it from standard input.")]
 Username = Annotated[str, typer.Argument(help="The user's name.")]
-Email = Annotated[str | None, typer.Option(help="For your own records; JCS sends no mail.")]
+Email = Annotated[str | None, typer.Option(help="Where a task's `notify` sends mail.")]
 _MEASURES = {"cpu_hours": "cpu hours", "memory_gib_hours": "GiB hours", "accelerator_hours": "accelerator hours"}
+_OF_SHARING = {"borrowed_gpu_hours": "borrowed gpu hours", "preempted_gpu_hours": "preempted gpu hours"}
+_SHARES_USED = {
+    "cpu used": ("used_cpu_hours", "measured_cpu_hours"),
+    "memory used": ("peak_memory_gib_hours", "measured_memory_gib_hours"),
+    "gpu used": ("used_gpu_hours", "measured_gpu_hours"),
+}
 
 
 @app.command()
@@ -45,7 +51,7 @@ def usage(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with each kind of accelerator.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the hours of CPUs, memory and accelerators held."""
+    """Show the hours of CPUs, memory and accelerators held, and how much of them was used."""
     if as_csv and as_json:
         raise BadInput("Choose --csv or --json.")
     client, only = connect(project), {"user": user, "queue": queue, "cluster": cluster}
@@ -57,11 +63,14 @@ def usage(
         return print_json(report)
     names = report["group_by"]
     total = report["total"] | dict.fromkeys(names, " ") | {names[0]: "(total)"}
+    measures = _MEASURES | {name: heading for name, heading in _OF_SHARING.items() if total.get(name)}
+    shares = {heading: pair for heading, pair in _SHARES_USED.items() if total.get(pair[1])}
     rows = [
-        [*(row[name] for name in names), *(f"{row[name]:,.3f}" for name in _MEASURES), row["attempts"]]
+        [*(row[name] for name in names), *(f"{row[name]:,.3f}" for name in measures), row["attempts"]]
+        + [f"{row[used] / row[granted]:.0%}" if row[granted] else None for used, granted in shares.values()]
         for row in (*report["results"], total)
     ]
-    return print_table([*names, *_MEASURES.values(), "attempts"], rows)
+    return print_table([*names, *measures.values(), "attempts", *shares], rows)
 
 
 @projects.command("list")
@@ -134,3 +143,13 @@ def update(
     fields = {"email": email, "operator": operator, "active": active}
     user = connect().update_user(name, **fields, password=ask_secret("Password") if password else None)
     print_json(user) if as_json else print(f"User {plain(user['name'])} updated")
+
+
+@users.command()
+def set_email(
+    address: Annotated[str, typer.Argument(help="Like ada@example.org. An empty one removes it.")],
+    as_json: Json = False,
+) -> None:
+    """Set where you get the mail of a task's `notify`."""
+    user = connect().set_email(address)
+    print_json(user) if as_json else print(f"Mail for {plain(user['name'])} goes to {plain(user['email'] or 'nobody')}")

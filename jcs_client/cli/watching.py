@@ -10,7 +10,9 @@ from jcs_client import Client
 from jcs_client.base import Object
 from jcs_client.cli.common import STATE_COLOURS, is_terminal, note, plain, print_json
 from jcs_client.cli.warnings import WarningPrinter
+from jcs_client.members import objective_of, sweep_of
 from jcs_client.tasks import FINAL
+from jcs_common.formats.comparing import describe_number
 from jcs_common.formats.quantities import describe_size
 
 
@@ -26,7 +28,10 @@ def wait_and_exit(
     ended = (_as_table if is_terminal(sys.stderr) else _as_lines)(changes)
     if as_json:
         print_json(ended)
-    elif len(_single_jobs(ended)) + len(ended["sweeps"]) > 1:
+    elif (searches := [each for each in ended["sweeps"] if objective_of(each)]) or _part_count(ended) > 1:
+        outputs = {job["id"]: job["output"] for job in ended["jobs"]}
+        for sweep in (each for each in searches if each["best"]):
+            note(plain(f"Best trial: {ended['name']}/{describe_best(sweep, outputs.get(sweep['best']['job']))}"))
         note(f"{plain(ended['name'])} {ended['state']}")
     raise typer.Exit(0 if ended["state"] == "succeeded" else 1)
 
@@ -38,14 +43,18 @@ def _with_warnings(changes: Iterator[Object], warnings: WarningPrinter) -> Itera
 
 
 def _single_jobs(task: Object) -> list[Object]:
-    return [job for job in task["jobs"] if not job["params"]]
+    return [job for job in task["jobs"] if not (job["params"] or sweep_of(job, task))]
+
+
+def _part_count(task: Object) -> int:
+    return len(_single_jobs(task)) + len(task["sweeps"])
 
 
 def _as_lines(changes: Iterator[Object]) -> Object:
     shown: dict[str, str] = {}
     for latest in changes:
         lines = {job["name"]: describe_job(job, step=10) for job in _single_jobs(latest)}
-        lines |= {sweep["name"]: f"{plain(sweep['name'])}: {describe_counts(sweep)}" for sweep in latest["sweeps"]}
+        lines |= {sweep["name"]: f"{plain(sweep['name'])}: {describe_sweep(sweep)}" for sweep in latest["sweeps"]}
         for name, line in lines.items():
             if shown.get(name) != line:
                 shown[name] = line
@@ -79,7 +88,8 @@ def _table(task: Object) -> Any:
         add(job["name"], job["state"] in FINAL, state, plain(about) if about else "")
     for sweep in task["sweeps"]:
         ended = sum(count for state, count in sweep["counts"].items() if state in FINAL)
-        add(sweep["name"], ended == sweep["size"], ProgressBar(sweep["size"], ended, 24), describe_counts(sweep))
+        is_over = ended == sum(sweep["counts"].values())  # A search may end before it has made all its trials.
+        add(sweep["name"], is_over, ProgressBar(sweep["size"], ended, 24), describe_sweep(sweep))
     return table
 
 
@@ -101,6 +111,24 @@ def describe_transfers(job: Object, step: int = 1) -> str:
         for each in job["transfers"]
         if each["bytes_done"]
     )
+
+
+def describe_sweep(sweep: Object) -> str:
+    if not (objective := objective_of(sweep)):
+        return describe_counts(sweep)
+    words = {"cancelled": "pruned or cancelled"} if sweep["search"].get("early_stop") else {}
+    counts = ", ".join(f"{count} {words.get(state, state)}" for state, count in sweep["counts"].items())
+    ended = sum(count for state, count in sweep["counts"].items() if state in FINAL)
+    best = f"; best {objective[0]} {describe_number(sweep['best']['value'])}" if sweep["best"] else ""
+    return plain(f"{ended} of {sweep['size']} trials ended ({counts}){best}")
+
+
+def describe_best(sweep: Object, output: str | None) -> str:
+    """The best trial of a search that has one."""
+    best, search = sweep["best"], sweep["search"]
+    result = f"{search.get('minimize') or search['maximize']} {describe_number(best['value'])}"
+    params = " ".join(f"{name}={value}" for name, value in best["params"].items())
+    return f"{best['name']}, {result}, with {params}" + (f", output {output}" if output else "")
 
 
 def describe_counts(counted: Object) -> str:

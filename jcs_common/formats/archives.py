@@ -5,7 +5,9 @@ import importlib
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, Protocol, Self, cast
+from typing import IO, Any, Protocol, cast
+
+from typing_extensions import Self
 
 from jcs_common.errors import Invalid, TooLarge
 from jcs_common.formats.entries import NOT_A_FILE, Entry, Kind, bad_entry, clean_path

@@ -156,7 +156,7 @@ def _settle_nulls(value: Any, verbatim: bool = False) -> Any:
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [_settle_nulls(item) for item in value]
+        return [_settle_nulls(item, verbatim) for item in value]
     return str(value) if isinstance(value, _Null) else value
 
 
@@ -191,6 +191,8 @@ def _syntax_hint(line: str) -> str:
         return " Between brackets or braces, a value that contains '${' needs quotes."
     if line.startswith("```"):
         return " Leave out the ``` lines of Markdown."
+    if start := re.search(r": +(@|\*(?!\w))", line):
+        return f" A value that starts with {start[1]!r} needs quotes."
     if line.count(": ") > 1:
         return " A value that contains ': ' needs quotes."
     return ""

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from enum import StrEnum
+from enum import Enum
 from typing import Any, NamedTuple
 
 from jcs_common.errors import Invalid, shown
@@ -21,11 +21,14 @@ _MAX_NUMBER = 1 << 62  # SQLite holds it.
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Kind(StrEnum):
+class Kind(str, Enum):
     FILE = "file"
     EXECUTABLE = "executable"
     FOLDER = "folder"
     LINK = "link"
+
+    __str__ = str.__str__  # As in StrEnum, which Python 3.10 lacks. Digests depend on it.
+    __format__ = str.__format__  # type: ignore[assignment]
 
 
 KINDS = {kind.value: kind for kind in Kind}  # Ten times faster than calling the enum.

@@ -66,4 +66,4 @@ def with_suffix(name: str, suffix: str, max_length: int) -> str:
 
 def is_path(reference: str) -> bool:
     """Whether an input is a path. No package's name could be mistaken for one."""
-    return reference.startswith(".") or "/" in reference
+    return reference.startswith(".") or "/" in reference or bool(re.match(r"[A-Za-z]:\\", reference))

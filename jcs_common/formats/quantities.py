@@ -1,7 +1,7 @@
 """Sizes, CPU counts and durations, as people write them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from decimal import Decimal
 from math import ceil
 
@@ -100,7 +100,7 @@ def parse_moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text.strip().upper()))
         if 1970 <= moment.year < 9999:
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+            return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
     except ValueError:
         pass
     raise ValueError(f"{shown(text)} is not a time. Write it like 2025-03-01 or 2025-03-01T14:30:00Z.")

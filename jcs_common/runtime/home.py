@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 import stat
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -63,6 +64,8 @@ class Home:
 
     def socket_base(self) -> Path:
         """A path to the home that is short and plain enough to reach Unix sockets through."""
+        if sys.platform == "win32":
+            raise OSError("The server does not run on Windows.")
         if _SOCKET_SAFE_PATH.fullmatch(str(self.path)):
             return self.path
         links = Path(f"/tmp/jcs-{os.geteuid()}")

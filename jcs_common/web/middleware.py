@@ -9,8 +9,12 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.deprecation import MiddlewareMixin
 
 from jcs_common.db.database import DATABASE_DOWN
-from jcs_common.errors import Invalid, UserError
+from jcs_common.errors import Conflict, Invalid, UserError
+from jcs_common.formats.versions import CLIENT_AGENT, SERVER_HEADER, release_of
 from jcs_common.web.errors import database_down, error_body
+
+# Raise this in a release whose answers an older client would misread.
+OLDEST_CLIENT = "0.1.0"
 
 
 def error_response(refusal: UserError) -> JsonResponse:
@@ -25,6 +29,23 @@ class ClientAddressMiddleware(MiddlewareMixin):
         if 0 < settings.JCS_PROXIES <= len(added):
             with suppress(ValueError):
                 request.META["REMOTE_ADDR"] = str(ip_address(added[-settings.JCS_PROXIES].strip()))
+
+
+class VersionMiddleware(MiddlewareMixin):
+    """Names this release in the API's answers, and turns away clients that are too old for it."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        agent = request.headers.get("User-Agent", "")
+        client = release_of(agent.removeprefix(CLIENT_AGENT)) if agent.startswith(CLIENT_AGENT) else ()
+        if client and client < release_of(OLDEST_CLIENT):
+            detail = f"This server (JCS {settings.JCS_VERSION}) needs a client of {OLDEST_CLIENT} or later."
+            return error_response(Conflict(f"{detail} Upgrade the client.", code="client_older"))
+        return None
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        if request.path_info.startswith("/api/"):
+            response[SERVER_HEADER] = settings.JCS_VERSION
+        return response
 
 
 class UserErrorMiddleware(MiddlewareMixin):

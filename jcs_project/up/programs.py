@@ -48,12 +48,11 @@ def _installed() -> Path:
 def _install(prefix: Path) -> None:
     say(f"Installing PostgreSQL and Valkey from conda-forge into {prefix} (once).")
     shutil.rmtree(prefix, ignore_errors=True)
-    # In a process of its own: the installer starts threads, and the supervisor must fork safely.
     command = [
         sys.executable,
         "-P",
         "-m",
-        "jcs_project.up.install",
+        "jcs_common.runtime.conda",
         str(prefix),
         "postgresql 17.*",
         "valkey-server 9.*",

@@ -15,11 +15,12 @@ from clusters.models import Cluster
 from jcs_common.db import database
 from jcs_common.db.definitions import by_name
 from jcs_common.errors import Invalid, unknown
+from jcs_common.formats.comparing import csv_cell
 from jcs_common.formats.names import normalise
 from jcs_common.formats.quantities import parse_moment
 from jcs_common.web.bodies import check_query
 from jobs.models import Queue
-from jobs.services.usage import DIMENSIONS, MEASURES, has_usage, usage
+from jobs.services.usage import COLUMNS, COUNTS, DIMENSIONS, has_usage, usage
 
 _FILTERS = ("user", "queue", "cluster")
 _BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
@@ -34,7 +35,7 @@ _PARAMETERS = [
 
 class AmountsSerializer(serializers.Serializer[Any]):
     def get_fields(self) -> dict[str, Any]:
-        return {name: serializers.FloatField() for name in MEASURES} | {"attempts": serializers.IntegerField()}
+        return {name: serializers.IntegerField() if name in COUNTS else serializers.FloatField() for name in COLUMNS}
 
 
 class UsageRowSerializer(AmountsSerializer):
@@ -59,7 +60,7 @@ class UsageView(APIView):
         responses={(200, "application/json"): UsageSerializer, (200, "text/csv"): str},
     )
     def get(self, request: Request) -> HttpResponse:
-        """Hours of CPUs, memory and accelerators. What is running counts up to now."""
+        """Hours of CPUs, memory and accelerators, as granted and as used. What is running counts up to now."""
         check_query(request, "project", *(each.name for each in _PARAMETERS))
         query, now, group_by = request.query_params, database.now(), _group_by(request)
         start, end = _moment(request, "from", _BEGINNING), _moment(request, "to", now)
@@ -74,8 +75,8 @@ class UsageView(APIView):
         wants_csv = _wants_csv(request)
         rows = usage(projects, start, min(end, now), group_by, only)
         if wants_csv:
-            return _as_csv([*group_by, *MEASURES, "attempts"], rows)
-        total = {name: round(sum(row[name] for row in rows), 6) for name in (*MEASURES, "attempts")}
+            return as_csv([*group_by, *COLUMNS], rows)
+        total = {name: round(sum(row[name] for row in rows), 6) for name in COLUMNS}
         period = {"next": None, "previous": None, "from": start, "to": end, "group_by": group_by}
         return Response(UsageSerializer(period | {"total": total, "results": rows}).data)
 
@@ -102,7 +103,7 @@ def _wants_csv(request: Request) -> bool:
     return asked == "csv" if asked else request.headers.get("Accept", "").startswith("text/csv")
 
 
-def _as_csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> HttpResponse:
+def as_csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> HttpResponse:
     headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
     response = HttpResponse(content_type="text/csv; charset=utf-8", headers=headers)
     csv.writer(response).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
@@ -110,6 +111,4 @@ def _as_csv(columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> HttpRespo
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, str):  # A spreadsheet would run these as formulas.
-        return f"'{value}" if value.startswith(("=", "+", "-", "@")) else value
-    return f"{value:.6f}" if isinstance(value, float) else str(value)
+    return csv_cell(f"{value:.6f}" if isinstance(value, float) else value)

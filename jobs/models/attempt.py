@@ -1,18 +1,22 @@
+from typing import Any
+
 from django.db import models
 
 from accounts.secrets import values_since
 from clusters.drivers.base import Driver, LogChunk, Ref
 from clusters.models import Cluster
+from clusters.resources import WHOLE
 from jcs_common.db.indexes import listed_by
 from jcs_common.db.leases import Leasable
 from jobs.masking import Mask, Read
 from jobs.models.choices import choices
 from jobs.models.job import Job
+from jobs.models.totals import TOTALS, Totals
 from jobs.states import HOLDS_CAPACITY, Outcome, Phase, StopIntent
-from storage.models import Copy, Store, Version
+from storage.models import Build, Copy, Store, Version
 
 
-class Attempt(Leasable):
+class Attempt(Leasable, Totals):
     """Only `jobs.transitions` changes an attempt, but for its lease, its due time and how its transfer goes."""
 
     REF_FIELDS = ("key", "handle", "shares", "is_pinned")
@@ -27,6 +31,8 @@ class Attempt(Leasable):
     cpu = models.PositiveIntegerField(help_text="Thousandths, on each node.")
     memory = models.PositiveBigIntegerField(help_text="Bytes, on each node.")
     shares = models.JSONField(help_text="The node and the devices counted for each rank.")
+    gpu_share = models.PositiveSmallIntegerField(default=WHOLE, db_default=WHOLE, help_text="Thousandths, of each GPU.")
+    is_borrowed = models.BooleanField(default=False, db_default=False, help_text="It took its queue above its quota.")
     is_pinned = models.BooleanField(help_text="Whether it runs on those very nodes and devices.")
     site_types = models.JSONField(default=dict, blank=True, help_text="The accelerator types to ask the cluster for.")
     image = models.CharField(blank=True, help_text="As its cluster calls it.")
@@ -37,10 +43,20 @@ class Attempt(Leasable):
     )
     input_versions = models.JSONField(default=dict, blank=True, help_text="Of each input: name:version.")
     copies = models.ManyToManyField(Copy, blank=True, related_name="attempts")
+    build = models.ForeignKey(
+        Build,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="attempts",
+        db_index=False,
+        help_text="Of its environment.",
+    )
 
     phase = models.CharField(choices=choices(Phase))
     is_current = models.BooleanField(default=True, help_text="Whether its job's state follows it.")
     stop_intent = models.CharField(choices=choices(StopIntent), blank=True, db_default="", default="")
+    preempted_by = models.BigIntegerField(null=True, blank=True, help_text="The id of the job that it was stopped for.")
     handle = models.CharField(blank=True)
     failures = models.PositiveIntegerField(default=0, help_text="Steps that failed in a row in this phase.")
     silent_since = models.DateTimeField(null=True, blank=True, help_text="Since when polls have had no word of it.")
@@ -49,9 +65,13 @@ class Attempt(Leasable):
     message = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     left_checkpoint = models.BooleanField(default=False)
+    checkpoint_size = models.PositiveBigIntegerField(default=0, db_default=0, help_text="Bytes that it left, if known.")
+    checkpoint_suffix = models.CharField(blank=True, default="", db_default="", help_text="Of its checkpoint's folder.")
+    awaits_checkpoint = models.BooleanField(default=False, db_default=False, help_text="It is not launched until then.")
+    awaited_folder = models.BigIntegerField(null=True, blank=True, help_text="The id of the one that is being saved.")
     notes = models.JSONField(default=list, blank=True, help_text="What its wrapper noticed: a kind and a value each.")
 
-    # Its output on the way back.
+    # Its output on the way back, and before that its checkpoint on the way in.
     size_class = models.PositiveSmallIntegerField(default=0, db_default=0, help_text="Whose threads return it.")
     bytes_total = models.PositiveBigIntegerField(default=0)
     bytes_done = models.PositiveBigIntegerField(default=0)
@@ -90,6 +110,7 @@ class Attempt(Leasable):
             listed_by("attempt", "cluster"),
             models.Index(fields=["phase", "cluster", "due_at"], name="attempt_by_phase"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="attempt_by_due_time"),
+            models.Index(fields=["build"], condition=models.Q(build__isnull=False), name="attempt_by_build"),
             models.Index(fields=["finished_at"], name="attempt_by_end"),
             models.Index(fields=["placed_at"], name="attempt_by_placing"),
             models.Index(fields=["ended_at"], condition=models.Q(outcome="failed"), name="failed_attempt"),
@@ -109,6 +130,12 @@ class Attempt(Leasable):
         return Ref(self.key, self.handle, len(self.shares), nodes)
 
     @property
+    def usage(self) -> dict[str, Any]:
+        """Its own totals come with its end. Until then, and where its wrapper left none, its meter has them."""
+        meter = getattr(self, "meter", None)
+        return {name: getattr(meter, name, None) if (own := getattr(self, name)) is None else own for name in TOTALS}
+
+    @property
     def external_id(self) -> str:
         driver = self.cluster.driver_class if self.cluster else None
         return driver.external_id(self.ref) if driver else ""
@@ -118,8 +145,18 @@ class Attempt(Leasable):
         return {"job": self.job_id, "attempt": self.number, "attempt_key": self.key, "cluster": self.cluster_name}
 
     @property
-    def checkpoint_key(self) -> str:
+    def job_checkpoint_key(self) -> str:
         return self.job.checkpoint_key(self.key.partition("-")[0])
+
+    @property
+    def checkpoint_key(self) -> str:
+        """The name of its folder. An attempt that does not go on in an earlier one's folder gets a new name."""
+        return self.job_checkpoint_key + self.checkpoint_suffix
+
+    @property
+    def own_suffix(self) -> str:
+        """The suffix of a folder that it begins empty. A restored one has the checkpoint's id after this."""
+        return f"-{self.number}"
 
     def mask(self) -> Mask:
         """Hides the secrets that this attempt was given."""

@@ -8,7 +8,7 @@ from jobs.models.sweep import Sweep
 from jobs.models.task import Task
 from jobs.placement.snapshot import Requirements
 from jobs.spec.run_spec import RunSpec
-from jobs.states import JobState
+from jobs.states import JobState, When
 from storage.models import Store, Version
 
 
@@ -30,16 +30,24 @@ class Job(models.Model):
     store = models.ForeignKey(Store, models.PROTECT, related_name="jobs", help_text="For its output and logs.")
     output_name = models.CharField()
     output_required = models.BooleanField(help_text="Whether even an empty output becomes a package.")
+    when = models.CharField(choices=choices(When), default=When.SUCCESS, db_default=When.SUCCESS.value)
+    is_gated = models.BooleanField(default=False, db_default=False, help_text="It is queued only once it is admitted.")
+    is_trial = models.BooleanField(default=False, db_default=False, help_text="Of a search.")
+    may_reuse = models.BooleanField(default=False, db_default=False, help_text="It takes an earlier job's result.")
+    spec_digest = models.BigIntegerField(null=True, blank=True, help_text="The same for jobs that run the same thing.")
 
     state = models.CharField(choices=choices(JobState))
+    is_excused = models.BooleanField(default=False, db_default=False, help_text="Its end does not count for its task.")
     reason = models.CharField(blank=True)
     message = models.TextField(blank=True)
-    due_at = models.DateTimeField(null=True, blank=True, help_text="When a queued job may be placed.")
+    due_at = models.DateTimeField(null=True, blank=True, help_text="When it may be placed, or admitted.")
     attempt_count = models.PositiveIntegerField("attempts", default=0)
     retries_used = models.PositiveIntegerField(default=0)
     faults_used = models.PositiveIntegerField(default=0)
     cluster = models.CharField(blank=True, help_text="Of its latest attempt.")
     output = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="made_by")
+    resumes_from = models.BigIntegerField(null=True, blank=True, help_text="The id of the job that it goes on from.")
+    cached_from = models.BigIntegerField(null=True, blank=True, help_text="The id of the job whose result it reused.")
     warnings = models.JSONField(default=list, blank=True)
     created_at = models.DateTimeField()
     queued_at = models.DateTimeField(null=True, blank=True)
@@ -52,6 +60,16 @@ class Job(models.Model):
             *(listed_by("job", field) for field in ("task", "sweep", "state", "project", "queue", "cluster", "name")),
             models.Index(fields=["ended_at"], condition=models.Q(ended_at__isnull=False), name="job_by_end"),
             models.Index(fields=["sweep", "state"], condition=models.Q(sweep__isnull=False), name="job_by_sweep"),
+            models.Index(
+                fields=["sweep", "id"],
+                condition=models.Q(state="waiting", due_at__isnull=False),
+                name="job_at_gate",
+            ),
+            models.Index(
+                fields=["spec_digest", "id"],
+                condition=models.Q(state="succeeded", spec_digest__isnull=False),
+                name="succeeded_job_by_spec",
+            ),
             models.Index(
                 fields=["scheduling_key", "-priority", "id"],
                 condition=models.Q(state="queued"),
@@ -101,6 +119,7 @@ class JobInput(models.Model):
     version = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="read_by")
     source = models.ForeignKey(Job, models.CASCADE, null=True, blank=True, related_name="+")
     source_sweep = models.ForeignKey(Sweep, models.CASCADE, null=True, blank=True, related_name="+")
+    is_best = models.BooleanField(default=False, db_default=False, help_text="It reads a search's best trial.")
 
     class Meta:
         constraints = [
@@ -117,5 +136,5 @@ class JobInput(models.Model):
     @property
     def resolved(self) -> Version | None:
         """None until its source has succeeded."""
-        source = self.source or self.source_sweep
+        source = self.source if self.is_best else self.source or self.source_sweep
         return source.output if source else self.version

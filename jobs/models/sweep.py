@@ -11,6 +11,8 @@ class Sweep(Leasable):
     task = models.ForeignKey(Task, models.CASCADE, related_name="sweeps", db_index=False)
     name = models.CharField()
     size = models.PositiveIntegerField()
+    max_running = models.PositiveIntegerField(null=True, blank=True)
+    search = models.JSONField(null=True, blank=True, help_text="If its members are trials, which are made one by one.")
     is_read = models.BooleanField(help_text="Whether a later job takes its outputs as an input.")
     is_complete = models.BooleanField(default=False, help_text="Whether the jobs that need it may start.")
     output = models.ForeignKey(Version, models.PROTECT, null=True, blank=True, related_name="+")

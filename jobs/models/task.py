@@ -14,6 +14,8 @@ class Task(models.Model):
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="tasks", db_index=False)
     user = models.ForeignKey(User, models.PROTECT, related_name="tasks", db_index=False)
     name = models.CharField()
+    asked_name = models.CharField(blank=True, db_default="", default="", help_text="Its name before any suffix.")
+    rerun_of = models.BigIntegerField(null=True, blank=True, help_text="A task's id. That task may be gone.")
     description = models.TextField(blank=True)
     priority = models.CharField(choices=choices(Priority))
     labels = models.JSONField(default=dict, blank=True)
@@ -27,6 +29,8 @@ class Task(models.Model):
 
     state = models.CharField(choices=choices(TaskState))
     counts = models.JSONField(default=dict, help_text="Its jobs, by state.")
+    excused = models.JSONField(default=dict, db_default={}, blank=True, help_text="Those that its state leaves out.")
+    notify = models.JSONField(default=list, db_default=[], blank=True, help_text="The ends that its user is told of.")
     hold_until = models.DateTimeField(
         null=True, blank=True, help_text="Until when a portal may bring its data. Null once it has."
     )
@@ -45,6 +49,7 @@ class Task(models.Model):
         indexes = [
             *(listed_by("task", field) for field in ("state", "project", "queue", "user")),
             searchable_names("task"),
+            models.Index(models.F("project"), models.F("asked_name"), models.F("id") * 1, name="task_by_asked_name"),
             models.Index(
                 fields=["hold_until"], condition=models.Q(state="held", hold_until__isnull=False), name="task_by_hold"
             ),

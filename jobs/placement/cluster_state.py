@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, NamedTuple
 
-from clusters.resources import Node, Resources
+from clusters.resources import WHOLE, Device, Node, Resources
 from jobs.placement.fairness import Usage
 from jobs.placement.snapshot import Allocation, ClusterView, Input, Progress, Snapshot, Waiting
 
@@ -18,6 +18,8 @@ class NodeAllocation(NamedTuple):
     cpu: int
     memory: int
     devices: Mapping[str, Sequence[str]]
+    gpu_share: int = WHOLE
+    job: int | None = None  # Its occupant's.
 
 
 @dataclass
@@ -38,10 +40,30 @@ def without(node: Node, node_allocations: Iterable[NodeAllocation]) -> Node:
     taken = {(kind, each) for rank in held for kind, ids in rank.devices.items() for each in ids}
     return replace(
         node,
+        shared=_shared(node, held) if node.shared or any(rank.gpu_share < WHOLE for rank in held) else {},
         cpu=max(node.cpu - sum(rank.cpu for rank in held), 0),
         memory=max(node.memory - sum(rank.memory for rank in held), 0),
         devices=tuple(device for device in node.devices if (device.kind, device.id) not in taken),
     )
+
+
+def _shared(node: Node, held: Iterable[NodeAllocation]) -> dict[Device, int]:
+    left = {device: WHOLE for device in node.devices if device.kind == "gpu"} | dict(node.shared)
+    taken = Counter[str]()
+    for rank in held:
+        taken.update(dict.fromkeys(rank.devices.get("gpu", ()), rank.gpu_share))
+    return {device: rest for device, share in left.items() if 0 < (rest := share - taken[device.id]) < WHOLE}
+
+
+def within(node: Node, spare: Node | None) -> Node:
+    """The part of a node's free room that a reservation can spare."""
+    if spare is None:
+        return node
+    devices = tuple(device for device in node.devices if device in spare.devices)
+    now, then = (dict.fromkeys(each.devices, WHOLE) | dict(each.shared) for each in (node, spare))
+    shared = {device: rest for device, share in now.items() if 0 < (rest := min(share, then.get(device, 0))) < WHOLE}
+    cpu, memory = min(node.cpu, spare.cpu), min(node.memory, spare.memory)
+    return replace(node, cpu=cpu, memory=memory, devices=devices, shared=shared)
 
 
 class ClusterState:
@@ -71,8 +93,10 @@ class ClusterState:
         self.progress[allocation.cluster, allocation.progress] += allocation.count
         reservation = self.reservations.get(allocation.cluster)
         ends = [max(each, self.now) for each in (allocation.ends_at, *allocation.twins)]
+        job = allocation.occupant.job if allocation.occupant else None
         for share in allocation.shares:
-            ranks = [NodeAllocation(ends_at, allocation.cpu, allocation.memory, share.devices) for ends_at in ends]
+            rank = allocation.cpu, allocation.memory, share.devices, allocation.gpu_share, job
+            ranks = [NodeAllocation(ends_at, *rank) for ends_at in ends]
             self._move_in(allocation.cluster, share.node, ranks)
             # Local clusters on one machine have their own CPU and memory budgets, but a device is one device.
             for neighbour in self.neighbours.get(allocation.cluster, ()):
@@ -104,9 +128,12 @@ class ClusterState:
         """Whether no node has enough free devices. This is the usual case on a full cluster, and quick to tell."""
         memo = self.memo[cluster.name]
         if (most := memo.get("most free")) is None:
-            nodes = cluster.nodes or []
-            most = memo["most free"] = max((inf if n.elastic else len(self.free(cluster, n).devices)) for n in nodes)
-        return any(asked.count > most for asked in wanted.accelerators.values())
+            free = [self.free(cluster, node) for node in cluster.nodes or []]
+            most = memo["most free"] = max(
+                inf if node.elastic else len(node.devices) * WHOLE or max(node.shared.values(), default=0)
+                for node in free
+            )
+        return any(asked.count * asked.share > most for asked in wanted.accelerators.values())
 
     def missing(self, job: Waiting, cluster: str) -> list[Input]:
         """The packages that would have to be copied there."""
@@ -128,7 +155,7 @@ class ClusterState:
         """Its load with `coming` added. That may be above 1."""
         parts = self.used[cluster.name], cluster.others, coming
         shares = (sum(each.get(name, 0) for each in parts) / total for name, total in cluster.total.items() if total)
-        return max(shares, default=0)
+        return float(max(shares, default=0))
 
     def _move_in(self, cluster: str, node: str, node_allocations: Sequence[NodeAllocation]) -> None:
         self.node_allocations[cluster, node] += node_allocations

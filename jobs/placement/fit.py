@@ -1,15 +1,17 @@
 """Whether a job fits on a cluster: now, later or never."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from math import inf
 
-from clusters.resources import DEFAULT_POOL, Node, Resources
+from clusters.drivers.base import Share
+from clusters.resources import DEFAULT_POOL, WHOLE, Node, Resources
 from jcs_common.formats.quantities import describe_size, format_duration
 from jobs.placement import nodes as on_nodes
-from jobs.placement.cluster_state import ClusterState, Reservation
+from jobs.placement.cluster_state import ClusterState, Reservation, within
 from jobs.placement.fairness import beyond_quota
 from jobs.placement.snapshot import Allocation, Backlog, ClusterView, Progress, Requirements, Waiting
 
@@ -52,6 +54,7 @@ class Verdict:
     # Another job of the backlog might get another answer, if its time limit were no longer than this.
     would_fit_within: float = 0
     quota: str = ""  # The one in the way.
+    left_of_gpu: int = WHOLE
 
 
 def assess(backlog: Backlog, job: Waiting, cluster: ClusterView, state: ClusterState) -> Verdict:
@@ -143,6 +146,12 @@ def _inability(requirements: Requirements, cluster: ClusterView) -> str:
     able, image = cluster.abilities, requirements.references.get(cluster.name) or requirements.image_on(cluster.name)
     if not able.data and {"", cluster.name}.intersection(requirements.moves_data):
         return "has no workdir that JCS can reach, so jobs there have no inputs or output"
+    if not able.data and requirements.environment_on(cluster.name):
+        return "has no workdir that JCS can reach, so it cannot keep an environment"
+    if not able.data and requirements.prefer:
+        return "has no workdir that JCS can reach, so the job's checkpoint cannot follow it there"
+    if able.picks_nodes and requirements.resources_on(cluster).gpu_share < WHOLE:
+        return "cannot give a share of a GPU, as only local and SSH clusters do"
     if requirements.has_secrets and not able.secrets:
         return "has no safe way to pass secrets"
     if requirements.nodes > 1 and not able.several_nodes:
@@ -161,7 +170,7 @@ def _room_for(backlog: Backlog, prospect: Prospect, state: ClusterState, reserva
         detail = f"has free {on_nodes.lack(wanted, count, free)}" if state.explains else ""
         return Verdict(cluster.name, Fit.FULL, detail, prospect=prospect)
     if reservation:
-        chosen = on_nodes.choose(wanted, count, (_within(node, reservation.spare.get(node.name)) for node in free))
+        chosen = on_nodes.choose(wanted, count, (within(node, reservation.spare.get(node.name)) for node in free))
         if not chosen:
             window = reservation.starts_at - state.now if reservation.starts_at < inf else 0
             return Verdict(cluster.name, Fit.RESERVED, _kept_for(reservation, window), None, prospect, window)
@@ -173,19 +182,38 @@ def _room_for(backlog: Backlog, prospect: Prospect, state: ClusterState, reserva
     if cluster.abilities.picks_nodes and pending >= cluster.max_pending:
         return Verdict(cluster.name, Fit.FULL, f"already has {pending} of our jobs in its own queue or on their way")
     shares = [on_nodes.share_of(wanted, node) for node in chosen]
-    types, image = on_nodes.site_types(wanted, chosen[0]), backlog.requirements.reference_on(cluster)
-    allocation = Allocation(cluster.name, wanted.cpu, wanted.memory, shares, types, image, backlog.owner)
+    allocation = allocation_of(backlog, prospect, shares, on_nodes.site_types(wanted, chosen[0]))
     if would_wait:
         detail = "is busy, so the job would wait in its own queue"
         return Verdict(cluster.name, Fit.QUEUES, detail, allocation, prospect)
-    return Verdict(cluster.name, Fit.FITS, f"has room, at {state.load(cluster):.0%} load", allocation, prospect)
+    detail, left = f"has room, at {state.load(cluster):.0%} load", on_nodes.left_of_gpu(wanted, chosen[0])
+    return Verdict(cluster.name, Fit.FITS, detail, allocation, prospect, left_of_gpu=left)
 
 
-def _within(node: Node, spare: Node | None) -> Node:
-    if spare is None:
-        return node
-    devices = tuple(device for device in node.devices if device in spare.devices)
-    return replace(node, cpu=min(node.cpu, spare.cpu), memory=min(node.memory, spare.memory), devices=devices)
+def allocation_of(
+    backlog: Backlog, prospect: Prospect, shares: Sequence[Share], site_types: Mapping[str, Sequence[str]]
+) -> Allocation:
+    cluster, wanted, requirements = prospect.cluster, prospect.wanted, backlog.requirements
+    return Allocation(
+        cluster.name,
+        wanted.cpu,
+        wanted.memory,
+        shares,
+        site_types,
+        requirements.reference_on(cluster),
+        backlog.owner,
+        progress=Progress.STARTING,
+        gpu_share=wanted.gpu_share,
+        preemptible=requirements.preemptible,
+    )
+
+
+def for_job(
+    allocation: Allocation, backlog: Backlog, job: Waiting, cluster: ClusterView, state: ClusterState
+) -> Allocation:
+    """Adds what differs between the jobs of a backlog."""
+    is_borrowed = state.usage.would_borrow(backlog, allocation.amounts)
+    return replace(allocation, ends_at=ends_at(job, cluster, state), is_borrowed=is_borrowed)
 
 
 def _kept_for(reservation: Reservation, window: float) -> str:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from clusters.drivers.base import Share
-from clusters.resources import Device, Node, Resources, devices_of
+from clusters.resources import WHOLE, Device, Node, Resources, devices_of
 from jcs_common.formats.quantities import describe_size, format_cpu
 
 
@@ -27,20 +28,30 @@ def matching(wanted: Resources, kind: str, node: Node) -> list[Device]:
     asked = wanted.accelerators[kind]
     if node.elastic and not any(device.kind == kind for device in node.devices):
         return list(devices_of(kind, asked.count))
-    return [device for device in node.devices if device.kind == kind and asked.accepts(device.type)]
+    whole = [device for device in node.devices if device.kind == kind and asked.accepts(device.type)]
+    if asked.share == WHOLE:
+        return whole
+    roomy = (device for device, left in node.shared.items() if left >= asked.share and asked.accepts(device.type))
+    return [*sorted(roomy, key=node.shared.__getitem__), *whole]
 
 
-def tightest_first(node: Node) -> tuple[Any, ...]:
+def left_of_gpu(wanted: Resources, node: Node) -> int:
+    """What is free of the GPU that a share would go to. Shares go to the fullest, so that whole ones stay free."""
+    return node.shared.get(matching(wanted, "gpu", node)[0], WHOLE) if wanted.gpu_share < WHOLE else WHOLE
+
+
+def tightest_first(wanted: Resources, node: Node) -> tuple[Any, ...]:
     """So that whole nodes stay free for large jobs, and no node is added needlessly."""
-    return node.elastic, node.is_planned, len(node.devices), node.cpu, node.memory, node.name
+    room = left_of_gpu(wanted, node), len(node.devices), node.cpu, node.memory
+    return node.elastic, node.is_planned, room, node.name
 
 
 def choose(
-    wanted: Resources, count: int, nodes: Iterable[Node], order: Callable[[Node], Any] = tightest_first
+    wanted: Resources, count: int, nodes: Iterable[Node], order: Callable[[Node], Any] | None = None
 ) -> list[Node]:
     """A node for each rank, all with one type of accelerator; none if there are too few."""
     alike: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in sorted((node for node in nodes if fits(wanted, node)), key=order):
+    for node in sorted((node for node in nodes if fits(wanted, node)), key=order or partial(tightest_first, wanted)):
         group = alike[str(site_types(wanted, node))]
         group += [node] * (count if node.elastic else 1)
         if len(group) >= count:
@@ -86,7 +97,9 @@ def _shortfall(wanted: Resources, node: Node) -> str:
         if (count := len(matching(wanted, kind, node))) < asked.count:
             name = f"{' or '.join(asked.types)} {kind}".lstrip()
             others = sorted({d.type or "untyped" for d in node.devices if d.kind == kind and not asked.accepts(d.type)})
+            has = str(count) if asked.share == WHOLE else f"{max(node.shared.values(), default=0) / WHOLE:g}"
             lacks.append(
-                f"{count} of the {asked.count} {name} needed" + (f" (it has {', '.join(others)})" if others else "")
+                f"{has} of the {float(asked.amount):g} {name} needed"
+                + (f" (it has {', '.join(others)})" if others else "")
             )
     return " and ".join(lacks)

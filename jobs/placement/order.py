@@ -1,4 +1,4 @@
-"""Whose turn it is: queues by weighted share; inside one, priority, then users by share, then age."""
+"""Whose turn it is: queues by weighted share, borrowers last; inside one, priority, users by share, then age."""
 
 import heapq
 from collections import defaultdict, deque
@@ -91,7 +91,8 @@ class FairShareOrder:
             share_for_weight = self._usage.share_for_weight(owner, 1, self._leads[owner])
             heapq.heappush(self._users[owner.queue], (backlogs[0][0], share_for_weight, backlogs[0][1], owner))
 
-    def _sort_key(self, queue: Owner) -> tuple[float, float, int, Owner]:
-        lead = self._leads[queue]
+    def _sort_key(self, queue: Owner) -> tuple[bool, float, float, int, Owner]:
+        lead, (*_, job_id, owner) = self._leads[queue], self._users[queue.queue][0]
+        backlog = self._backlogs[owner][0][-1].backlog
         share = self._usage.share_for_weight(queue, self._weights[queue], lead)
-        return share, lead, self._users[queue.queue][0][2], queue
+        return self._usage.would_borrow(backlog), share, lead, job_id, queue

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
 from clusters.drivers.base import Abilities, Share
-from clusters.resources import Node, Resources, total_of
+from clusters.resources import WHOLE, Node, Resources, device_amount, total_of
 
-FORMAT = 1  # Of the requirements and run specs that this version can honour.
+FORMAT = 2  # Of the requirements and run specs that this version can honour.
+_WITH_ENVIRONMENTS = 2
+DEFAULT_MIN_RUN = 60
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,9 @@ class Requirements:
     time_limit: int | None = None
     strategy: str | None = None
     nodes: int = 1
-    # These three are by cluster, where "" stands for all the others.
+    # These four are by cluster, where "" stands for all the others.
     images: Mapping[str, str] = field(default_factory=dict)
+    environments: Mapping[str, str] = field(default_factory=dict)  # Their digests.
     moves_data: Sequence[str] = ()
     pools: Mapping[str, Sequence[str]] = field(default_factory=dict)
     references: Mapping[str, str] = field(default_factory=dict)  # By cluster: an image that is in no catalogue.
@@ -40,9 +43,12 @@ class Requirements:
     # From earlier attempts: the cluster with the checkpoint, and those where it failed quickly.
     prefer: str = ""
     avoid: Sequence[str] = ()
+    move_to: str = ""  # A user has asked for its next attempt to run there.
+    preemptible: bool = False
+    is_service: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | ({"min_format": _WITH_ENVIRONMENTS} if self.environments else {})
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Requirements":
@@ -58,6 +64,9 @@ class Requirements:
 
     def image_on(self, cluster: str) -> str:
         return self.images.get(cluster) or self.images.get("", "")
+
+    def environment_on(self, cluster: str) -> str:
+        return self.environments.get(cluster) or self.environments.get("", "")
 
     def reference_on(self, cluster: "ClusterView") -> str:
         """What that cluster calls the job's image."""
@@ -104,6 +113,9 @@ class QueueView:
     quota: Mapping[str, int] = field(default_factory=dict)
     user_quota: Mapping[str, int] = field(default_factory=dict)
     weight: float = 1
+    borrow: Mapping[str, int] = field(default_factory=dict)  # How far above the quota preemptible jobs may go.
+    min_run: float = DEFAULT_MIN_RUN
+    spent_until: float = 0  # While its budget is spent: when that is renewed.
 
 
 class Owner(NamedTuple):
@@ -116,6 +128,23 @@ class Progress(Enum):
     PENDING = auto()  # In the cluster's own queue.
     STALLED = auto()  # There for too long.
     RUNNING = auto()
+
+
+@dataclass(frozen=True)
+class Occupant:
+    """The job behind an allocation that preemption can count on: it is stopping, or may be stopped."""
+
+    job: int
+    queue: QueueView
+    priority: int = 0
+    started_at: float = 0  # Or when it was placed, if it has not started.
+    saved_at: float = 0  # Stopping it now may lose the work since then.
+    grace: float = 0
+    is_stopping: bool = False
+
+    @property
+    def safe_until(self) -> float:
+        return 0 if self.is_stopping else self.started_at + self.queue.min_run
 
 
 @dataclass(frozen=True)
@@ -134,11 +163,18 @@ class Allocation:
     owner: Owner | None = None  # None once its job has gone on without it.
     ends_at: float = inf  # At the latest.
     progress: Progress = Progress.RUNNING
+    gpu_share: int = WHOLE  # Of each of its GPUs.
+    is_borrowed: bool = False  # When it was placed, it took its queue above its quota.
+    preemptible: bool = False
+    occupant: Occupant | None = None
     twins: Sequence[float] = ()  # The `ends_at` of other allocations that are otherwise equal to this one.
 
     @property
     def count(self) -> int:
         return 1 + len(self.twins)
+
+    def share_of(self, kind: str) -> int:
+        return self.gpu_share if kind == "gpu" else WHOLE
 
     @cached_property
     def amounts(self) -> Counter[str]:
@@ -146,7 +182,7 @@ class Allocation:
         amounts = Counter(cpu=self.cpu * ranks, memory=self.memory * ranks)
         for share in self.shares:
             for kind, ids in share.devices.items():
-                amounts[kind] += len(ids) * self.count
+                amounts[kind] += device_amount(len(ids) * self.count, self.share_of(kind))
         return amounts
 
 
@@ -160,6 +196,7 @@ class Input:
     content: int = 0  # The same for inputs that share a copy.
     home: str = ""  # The cluster that it is registered on, where it needs no copy.
     no_copy: bool = False
+    is_built: bool = False  # An environment. Its size is not known ahead, so no room is kept for it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,7 +213,9 @@ class Waiting:
 
     def cached_on(self, cluster: str) -> dict[int, int]:
         """What it takes of that cluster's cache: bytes, by content."""
-        return {each.content: each.size for each in self.inputs_on(cluster) if each.home != cluster}
+        return {
+            each.content: each.size for each in self.inputs_on(cluster) if each.home != cluster and not each.is_built
+        }
 
 
 @dataclass(frozen=True)
@@ -193,6 +232,16 @@ class Backlog:
     def owner(self) -> Owner:
         return Owner(self.queue.name, self.user)
 
+    @cached_property
+    def amounts(self) -> Mapping[str, int]:
+        """What one of its jobs asks for, before any cluster's defaults."""
+        return _amounts(tuple(self.requirements.resources.items()), self.requirements.nodes)
+
+
+@lru_cache(maxsize=4096)
+def _amounts(resources: tuple[tuple[str, str], ...], nodes: int) -> Mapping[str, int]:
+    return {name: amount * nodes for name, amount in Resources.parse(dict(resources)).amounts().items()}
+
 
 @dataclass(frozen=True)
 class Stalled:
@@ -205,6 +254,17 @@ class Stalled:
 
 
 @dataclass(frozen=True)
+class Promise:
+    """The room that a job gets once its victims have stopped."""
+
+    job: int
+    cluster: str
+    shares: Sequence[Share]
+    site_types: Mapping[str, Sequence[str]]
+    victims: Sequence[int]  # Job ids.
+
+
+@dataclass(frozen=True)
 class SchedulerState:
     """What one pass leaves for the next. It is stored, and losing it costs only some fairness."""
 
@@ -214,6 +274,7 @@ class SchedulerState:
     history: Mapping[str, float] = field(default_factory=dict)
     holders: Sequence[int] = ()  # Jobs that room is being kept for, and that go first.
     passed_over: Mapping[str, float] = field(default_factory=dict)  # By job id: when it first let a later job pass.
+    promises: Sequence[Promise] = ()  # Their jobs are among the holders.
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from math import inf
 
 from jobs.placement.cluster_state import ClusterState
-from jobs.placement.fit import Fit, Verdict, assess, ends_at
+from jobs.placement.fit import Fit, Prospect, Verdict, assess, for_job
 from jobs.placement.snapshot import (
     Allocation,
     Backlog,
     ClusterView,
     Input,
-    Progress,
     QueueView,
     Requirements,
     Snapshot,
@@ -38,6 +38,10 @@ class Decision:
     starts_now: bool = False
 
     @property
+    def prospects(self) -> list[Prospect]:
+        return [verdict.prospect for verdict in self.awaited if verdict.prospect]
+
+    @property
     def hope_within(self) -> float:
         """If this job must wait, so must those of its backlog whose time limit is longer than this."""
         return max((inf if each.allocation else each.would_fit_within for each in self.verdicts), default=0)
@@ -48,6 +52,10 @@ def decide(backlog: Backlog, job: Waiting, state: ClusterState) -> Decision:
     verdicts = [assess(backlog, job, cluster, state) for cluster in state.clusters]
     if backlog.queue.paused:
         return Decision(verdicts, Wait(Reason.QUEUE_PAUSED, f"The queue {backlog.queue.name} is paused."))
+    if backlog.queue.spent_until > state.now:
+        renewal = f"{datetime.fromtimestamp(backlog.queue.spent_until, UTC):%Y-%m-%d %H:%M} UTC"
+        message = f"The queue {backlog.queue.name} has spent its budget, which is renewed at {renewal}."
+        return Decision(verdicts, Wait(Reason.BUDGET, message))
     usable = [verdict for verdict in verdicts if verdict.prospect or verdict.fit == Fit.FULL]
     if not usable:
         is_outage = any(verdict.fit == Fit.UNREACHABLE for verdict in verdicts)
@@ -60,26 +68,24 @@ def decide(backlog: Backlog, job: Waiting, state: ClusterState) -> Decision:
     cost = {each.cluster: state.bytes_to_move(job, each.cluster) if weighs_data else 0 for each in usable}
     awaited, why = _acceptable(requirements, usable, cost)
     if roomy := [verdict for verdict in awaited if verdict.allocation and verdict.prospect]:
-        chosen = min(roomy, key=lambda verdict: _rank(verdict, requirements.avoid, cost, state))
+        chosen = min(roomy, key=lambda verdict: _rank(verdict, requirements, cost, state))
         assert chosen.allocation
         assert chosen.prospect
-        end = ends_at(job, chosen.prospect.cluster, state)
-        allocation = replace(chosen.allocation, ends_at=end, progress=Progress.STARTING)
+        allocation = for_job(chosen.allocation, backlog, job, chosen.prospect.cluster, state)
         marked = [replace(each, fit=Fit.CHOSEN) if each is chosen else each for each in verdicts]
         extra_bytes = cost[chosen.cluster] - min(cost[each.cluster] for each in awaited)
         return Decision(marked, allocation, awaited, extra_bytes, chosen.fit == Fit.FITS)
     if all(verdict.fit == Fit.QUOTA for verdict in awaited):
         return Decision(verdicts, Wait(Reason.QUOTA, f"Waiting: {awaited[0].quota}."), awaited)
     awaited = [verdict for verdict in awaited if verdict.fit != Fit.QUOTA]
-    names = _first([verdict.cluster for verdict in awaited], ", ")
+    names = some_of([verdict.cluster for verdict in awaited], ", ")
     kept = " What is free is kept for an earlier job." if any(each.fit == Fit.RESERVED for each in awaited) else ""
     return Decision(verdicts, Wait(Reason.NO_CAPACITY, f"Waiting for room on {names}{why}.{kept}"), awaited)
 
 
 def _acceptable(requirements: Requirements, usable: list[Verdict], cost: dict[str, int]) -> tuple[list[Verdict], str]:
-    # Starting elsewhere would throw the checkpoint away.
-    if preferred := [verdict for verdict in usable if verdict.cluster == requirements.prefer]:
-        return preferred, ", which holds its checkpoint"
+    if asked := [verdict for verdict in usable if verdict.cluster == requirements.move_to]:
+        return asked, ", to which it is being moved"
     if requirements.strategy == "data_locality":
         trusted = [verdict for verdict in usable if verdict.cluster not in requirements.avoid] or usable
         least = min(cost[verdict.cluster] for verdict in trusted)
@@ -88,10 +94,13 @@ def _acceptable(requirements: Requirements, usable: list[Verdict], cost: dict[st
     return usable, ""
 
 
-def _rank(verdict: Verdict, avoid: Sequence[str], cost: dict[str, int], state: ClusterState) -> tuple[object, ...]:
+def _rank(
+    verdict: Verdict, requirements: Requirements, cost: dict[str, int], state: ClusterState
+) -> tuple[object, ...]:
     assert verdict.prospect
     name = verdict.cluster
-    return verdict.fit == Fit.QUEUES, name in avoid, cost[name], state.load(verdict.prospect.cluster), name
+    history = name in requirements.avoid, cost[name], name != requirements.prefer
+    return verdict.fit == Fit.QUEUES, history, verdict.left_of_gpu, state.load(verdict.prospect.cluster), name
 
 
 def best_to_bind(
@@ -141,9 +150,11 @@ def why_never(
 def _summary(verdicts: Sequence[Verdict], requirements: Requirements) -> str:
     asked_for = [v for v in verdicts if requirements.clusters is None or v.cluster in requirements.clusters]
     candidates = [v for v in asked_for if v.fit != Fit.EXCLUDED] or asked_for
-    return _first([f"{v.cluster} {v.detail}" for v in candidates], "; ") or "it has no candidates"
+    gone = sorted(set(requirements.clusters or ()) - {v.cluster for v in verdicts})
+    causes = [*(f"{v.cluster} {v.detail}" for v in candidates), *(f"{name} has been deleted" for name in gone)]
+    return some_of(causes, "; ") or "it has no candidates"
 
 
-def _first(items: Sequence[str], separator: str) -> str:
+def some_of(items: Sequence[str], separator: str) -> str:
     more = f" and {len(items) - _NAMED_IN_MESSAGE} more" if len(items) > _NAMED_IN_MESSAGE else ""
     return separator.join(items[:_NAMED_IN_MESSAGE]) + more

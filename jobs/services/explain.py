@@ -7,6 +7,7 @@ from math import inf
 from typing import Any
 
 from django.db.models import Q
+from django.db.models.functions import Coalesce
 
 from accounts.access import Caller
 from clusters.models import Cluster
@@ -14,18 +15,23 @@ from jobs import backlogs, snapshots
 from jobs.models import Job
 from jobs.placement.cluster_state import ClusterState
 from jobs.placement.fit import Fit, Verdict
+from jobs.placement.forecast import Estimate, forecast
 from jobs.placement.planner import foresee, state_with_reservations
-from jobs.placement.snapshot import Backlog, Waiting
-from jobs.placement.strategies import Wait, decide
+from jobs.placement.snapshot import Backlog, Snapshot, Waiting
+from jobs.placement.strategies import Decision, Wait, decide, some_of
 from jobs.services.rows import CheckedTask
 from jobs.services.waits import is_due
-from jobs.states import UNPLACED, JobState
+from jobs.states import FINAL, UNPLACED, JobState, Reason
 
 
 def explain(job: Job) -> dict[str, Any]:
     """What placement would say of the job now. Once it has been placed, its cluster is the chosen one."""
     reason, message = job.reason, job.message
-    verdicts, reservation = [], ""
+    verdicts, reservation, waits_for = [], "", list[int]()
+    if reason == Reason.DEPENDENCY and (needed := _unfinished_needs(job)):
+        message = f"Waiting for the jobs that it needs: {some_of(needed, ', ')}."
+    estimate = _without_forecast(job)
+    position = _position(job)
     if readable := backlogs.as_waiting([job.pk]).get(job.pk):
         backlog, waiting = readable
         snapshot = snapshots.current_snapshot(Cluster.objects.all())
@@ -34,22 +40,59 @@ def explain(job: Job) -> dict[str, Any]:
             verdicts, reservation = decision.verdicts, _reservation(job, state)
             if is_due(job) and isinstance(decision.outcome, Wait):
                 reason, message = decision.outcome.reason, decision.outcome.message
+            waits_for = [v for each in snapshot.scheduler_state.promises if each.job == job.pk for v in each.victims]
+            if position:
+                estimate = _estimate(job, position, decision, snapshot)
         else:
             # Or it would be judged against the quota that it holds itself.
-            backlog = replace(backlog, queue=replace(backlog.queue, quota={}, user_quota={}))
+            backlog = replace(backlog, queue=replace(backlog.queue, quota={}, user_quota={}, borrow={}))
             decision = decide(backlog, waiting, state_with_reservations(snapshot))
             verdicts = [_after_placing(verdict, job) for verdict in decision.verdicts]
+    stopped = job.attempts.filter(preempted_by__isnull=False, reason=Reason.PREEMPTED)
+    preempted = stopped.only("preempted_by", "message", "job").order_by("number").last()
     return {
         "job": job.pk,
         "state": job.state,
         "reason": reason,
         "message": message,
         "queue": job.queue.name,
-        "position": _position(job),
+        "position": position,
         "quota": next((each.quota for each in verdicts if each.quota), ""),
         "reservation": reservation,
         "clusters": verdicts,
+        "waits_for": waits_for,
+        "preempted_by": preempted.preempted_by if preempted else None,
+        "preemption": preempted.message if preempted else "",
+        "estimated_start": estimate.starts_at and datetime.fromtimestamp(estimate.starts_at, UTC),
+        "estimate": estimate.basis,
     }
+
+
+def _unfinished_needs(job: Job) -> list[str]:
+    rows = job.dependencies.exclude(Q(needs__state__in=FINAL) | Q(needs_sweep__is_complete=True)).order_by("pk")
+    return list(rows.values_list(Coalesce("needs__name", "needs_sweep__name"), flat=True))
+
+
+def _without_forecast(job: Job) -> Estimate:
+    if job.state in (JobState.HELD, JobState.WAITING):
+        return Estimate(None, "It is not in the queue yet.")
+    if job.state == JobState.PENDING:
+        return Estimate(None, f"That is up to the scheduler of {job.cluster}.")
+    if job.state in (JobState.STAGING, JobState.SUBMITTING):
+        return Estimate(None, f"It is on its way to {job.cluster}.")
+    return Estimate(None, "")
+
+
+def _estimate(job: Job, position: int, decision: Decision, snapshot: Snapshot) -> Estimate:
+    if isinstance(outcome := decision.outcome, Wait) and not decision.awaited:
+        if outcome.reason == Reason.BUDGET:
+            return Estimate(job.queue.view().spent_until, "At the earliest: its queue's budget is renewed then.")
+        return Estimate(None, "What it waits for does not end by itself.")
+    if job.due_at and not is_due(job):
+        return Estimate(job.due_at.timestamp(), "At the earliest: it is tried again then.")
+    if not isinstance(outcome, Wait) and not decision.starts_now:
+        return Estimate(None, f"That is up to the scheduler of {outcome.cluster}.")
+    return forecast(snapshot, backlogs.queued_backlogs(), job.pk, job.queue.name, position)
 
 
 def _position(job: Job) -> int | None:

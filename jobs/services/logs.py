@@ -9,7 +9,8 @@ from clusters.models import ClusterStatus, Health
 from jcs_common.errors import NotFound, ServiceUnavailable
 from jcs_common.formats.quantities import describe_size
 from jobs.models import Attempt, AttemptLog, Job
-from jobs.states import FINAL, NEEDS_CLUSTER, Phase
+from jobs.states import FINAL, NEEDS_CLUSTER, Phase, Reason
+from storage.models import Build
 
 CHUNK = 1 << 20
 _PAST_ANY_END = 1 << 42
@@ -28,6 +29,8 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
     """Offsets count the bytes that the job wrote. Without `number`, the latest attempt is read."""
     if rank >= (nodes := job.get_requirements().nodes):
         raise NotFound(f"The job runs on {nodes} node(s), so it has no rank {rank}. Ranks count from 0.", attr="rank")
+    if job.cached_from:  # Its log is that of the job that did the work.
+        job = Job.objects.filter(pk=job.cached_from).first() or job
     attempt = job.attempts.select_related("cluster").filter(number=number or job.attempt_count).first()
     if attempt is None:
         if number:
@@ -41,6 +44,11 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
             page = _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
             return replace(page, size=chunk.size)
     log = attempt.logs.select_related("store").filter(rank=rank).first()
+    if log is None and attempt.build_id and attempt.reason == Reason.ENVIRONMENT_FAILED:
+        data = Build.objects.get(pk=attempt.build_id).log.encode()
+        return replace(
+            _page(attempt, data[offset : offset + CHUNK], offset, offset + CHUNK >= len(data)), size=len(data)
+        )
     if log is None:
         return LogPage("", offset, True, attempt.number)
     return replace(_from_store(attempt, log, offset), size=log.size)

@@ -58,7 +58,7 @@ def requirements_of(job: NamedJob, catalogue: Catalogue) -> Requirements:
         images[name] = _image(overrides, catalogue, f"{place}.")
         pools[name] = _pools(overrides, catalogue.clusters[name], f"{place}.options")
     limit = parse_duration(fields.time_limit) if fields.time_limit else 0
-    returns_data = [""] if fields.output or fields.output_paths or job.feeds_another else []
+    returns_data = [""] if fields.output or fields.output_paths or fields.checkpoint or job.feeds_another else []
     with_paths = [name for name, each in fields.per_cluster.items() if each.paths]
     return Requirements(
         resources=resources,
@@ -74,6 +74,7 @@ def requirements_of(job: NamedJob, catalogue: Catalogue) -> Requirements:
         references=references_of(fields),
         has_secrets=bool(fields.secrets),
         project=catalogue.project.name,
+        preemptible=fields.preemptible,
     )
 
 
@@ -119,12 +120,15 @@ def field_to_blame(job: NamedJob, requirements: Requirements, queue: QueueView, 
         return "queue"
     is_open = {c.name for c in snapshot.clusters if c.projects is None or requirements.project in c.projects}
     data_field = "inputs" if any(job.inputs()) else "output_paths" if job.fields.output_paths else "output"
+    if job.fields.checkpoint and data_field == "output" and not job.fields.output:
+        data_field = "checkpoint"
     if not is_open.intersection(allowed, requirements.clusters or allowed):
         return f"{job.prefix}clusters"
     without = {
         "time_limit": replace(requirements, time_limit=None),
         "nodes": replace(requirements, nodes=1),
         "image": replace(requirements, images={}, references={}),
+        "conda" if job.fields.conda else "python": replace(requirements, environments={}),
         "secrets": replace(requirements, has_secrets=False),
         data_field: replace(requirements, moves_data=()),
     }

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from jobs import backlogs, snapshots
 from jobs.metrics import PHASE_SECONDS
 from jobs.models import DEFAULT_QUEUE, Job, Queue, QueueStatus, Task
 from jobs.placement.strategies import why_never
+from jobs.services.notifying import mail_warnings
 from jobs.services.requirements import Catalogue, field_to_blame, requirements_of
 from jobs.services.rows import CheckedTask, check_size, insert_task
 from jobs.spec.graph import NamedJob, jobs_of
@@ -31,20 +32,31 @@ _NAMED = "SELECT id FROM jobs_task WHERE project_id = %(project)s AND name = %(n
 
 @PHASE_SECONDS.timing("accepting", "")
 def submit(caller: Caller, data: Any, project_name: str | None = None, idempotency_key: str = "") -> Task:
+    def make(**request: Any) -> Task:
+        return store(check(caller, data, project_name), caller, data, **request)
+
+    def project() -> Project:
+        return caller.project_to_change(data.get("project"), project_name, "task")
+
+    return once(caller, idempotency_key, data, make, project)
+
+
+def once(
+    caller: Caller, idempotency_key: str, request: Any, make: Callable[..., Task], project: Callable[[], Project]
+) -> Task:
+    """The task that this key has already made, else a new one. `make` passes its arguments on to `store`."""
     if not idempotency_key:
-        return store(check(caller, data, project_name), caller, data)
+        return make()
     if len(idempotency_key) > MAX_IDEMPOTENCY_KEY or not idempotency_key.isprintable():
         detail = f"This header is limited to {MAX_IDEMPOTENCY_KEY} printable characters."
         raise Invalid(detail, code="limit_exceeded", attr="Idempotency-Key")
-    digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
     with transaction.atomic():
         database.lock_until_commit(f"idempotency.{caller.user.pk}.{idempotency_key}")
         earlier = caller.user.tasks.filter(idempotency_key=idempotency_key).defer("document").first()
         if earlier is None:
-            checked = check(caller, data, project_name)
-            return store(checked, caller, data, idempotency_key=idempotency_key, request_digest=digest)
-    is_same = earlier.request_digest == digest
-    if not is_same or earlier.project != caller.project_to_change(data.get("project"), project_name, "task"):
+            return make(idempotency_key=idempotency_key, request_digest=digest)
+    if earlier.request_digest != digest or earlier.project != project():
         detail = f"This key was already used for a different request, which made task {earlier.pk}."
         raise Conflict(detail, code="idempotency_conflict", attr="Idempotency-Key")
     return earlier
@@ -54,15 +66,22 @@ def submit_listener(caller: Caller, data: Any, owner: str, avoid: Collection[str
     """A task of one job that is given a port. It goes to the clusters in `avoid` only if no other has room."""
     checked = check(caller, data)
     checked.listens = True
-    checked.requirements = {job: replace(each, avoid=sorted(avoid)) for job, each in checked.requirements.items()}
+    checked.requirements = {
+        job: replace(each, avoid=sorted(avoid), is_service=True) for job, each in checked.requirements.items()
+    }
     return store(checked, caller, data, owner=owner).jobs.get()
 
 
-def check(caller: Caller, data: Any, project_name: str | None = None) -> CheckedTask:
+def check(
+    caller: Caller, data: Any, project_name: str | None = None, pin: Callable[[NamedJob], NamedJob] | None = None
+) -> CheckedTask:
+    """`pin` gives a job's inputs the versions that they had in an earlier task."""
     spec = TaskSpec.parse(data, settings.JCS_LIMITS)
     project = caller.project_to_change(spec.project, project_name, "task")
     clusters = {cluster.name: cluster for cluster in snapshots.all_clusters()}
     checked = CheckedTask(spec, project, _open_queue(spec, project), clusters, jobs_of(spec, settings.JCS_LIMITS))
+    if pin:
+        checked.jobs = [pin(job) for job in checked.jobs]
     snapshot, queue = snapshots.empty_snapshot(clusters.values()), checked.queue.view()
     catalogue, able = Catalogue(project, clusters), set()
     has_caches = any(cluster.cache_size is not None for cluster in clusters.values())
@@ -72,7 +91,8 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
     for job in checked.jobs:
         inputs = checked.inputs_of(job)
         anchors = sorted({each.home for each in inputs if each.no_copy})
-        requirements = checked.requirements[job] = replace(requirements_of(job, catalogue), anchored_to=anchors)
+        found: dict[str, Any] = {"anchored_to": anchors, "environments": checked.environments.digests_of(job)}
+        requirements = checked.requirements[job] = replace(requirements_of(job, catalogue), **found)
         if (scheduling_key := (requirements.scheduling_key(0, 0), requirements.time_limit)) not in able:
             if never := why_never(requirements, queue, snapshot):
                 raise Invalid(never, code="never_fits", attr=field_to_blame(job, requirements, queue, snapshot))
@@ -80,6 +100,7 @@ def check(caller: Caller, data: Any, project_name: str | None = None) -> Checked
         if (anchors or (inputs and has_caches)) and (never := why_never(requirements, queue, snapshot, inputs)):
             raise Invalid(never, code="never_fits", attr=f"{job.prefix}inputs")
     check_size(checked)
+    checked.mail_warnings = mail_warnings(spec, caller.user)
     return checked
 
 
@@ -113,15 +134,16 @@ def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Ta
         description=spec.description,
         priority=spec.priority,
         labels=spec.labels,
+        notify=spec.notify,
         document=json.dumps(data, ensure_ascii=False),
         source=spec.source and spec.source.model_dump(),
         warnings=checked.warnings,
-        job_count=sum(len(job.members) for job in checked.jobs),
+        job_count=sum(job.fields.count for job in checked.names.values()),
         **request,
     )
     # The suffix is the task's id, which no rival request can have.
     suffix = f"-{task.pk}"
-    task.name = spec.name or f"task{suffix}"
+    task.name = task.asked_name = spec.name or f"task{suffix}"
     while True:
         if sql.rows(_NAMED, project=checked.project.pk, name=task.name):
             task.name = with_suffix(spec.name or "task", suffix, settings.JCS_LIMITS.name_length)

@@ -1,7 +1,7 @@
 """The variables that a job is given."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from clusters.resources import DEVICE_VARIABLES
 from jcs_common.formats.names import check_variable_name
@@ -26,6 +26,11 @@ def check_variable(name: str) -> str:
 
 def input_variable(name: str) -> str:
     return "JCS_INPUT_" + name.upper().replace("-", "_")
+
+
+def code_input(names: Iterable[str]) -> str:
+    """The input that the command starts in a copy of, however its name is written; empty if there is none."""
+    return next((name for name in names if input_variable(name) == input_variable("code")), "")
 
 
 def job_variables(facts: Mapping[str, object], inputs: Mapping[str, str]) -> dict[str, str]:

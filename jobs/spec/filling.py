@@ -66,7 +66,7 @@ def _fill(
                 text = _fill_text(_text(value), params)
             except ValueError as error:
                 raise Invalid(str(error), attr=f"{at}.{field}.{key}".removeprefix(".")) from None
-            data[field][key] = text if isinstance(value, str) else {"job": text}
+            data[field][key] = text if isinstance(value, str) else value | {"job": text}
     checked = PerCluster.parse(data, limits, at)
     return holder.model_copy(update={"resources": checked.resources, "inputs": checked.inputs})
 

@@ -8,7 +8,7 @@ import msgspec
 
 from clusters.drivers.base import LaunchMode, StopScope, StopSignal
 from jcs_common.formats.quantities import parse_duration
-from jobs.spec.params import render, render_setup, script_arguments
+from jobs.spec.params import ParamStyle, render, render_setup, script_arguments
 from jobs.spec.placeholders import split_at_variables
 from jobs.spec.schema import JobFields, PerCluster
 
@@ -24,15 +24,15 @@ class Program:
     arguments: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, fields: PerCluster, append_params: bool) -> "Program":
+    def of(cls, fields: PerCluster, style: ParamStyle | None) -> "Program":
         command, params = fields.command or "", fields.params
         env = {name: split_at_variables(value, params) for name, value in fields.env.items()}
         return cls(
-            render(command, params, append=append_params),
+            render(command, params, style),
             render_setup(fields.setup or "", params),
             {name: parts[0] for name, parts in env.items() if len(parts) == 1},
             [[name, *parts] for name, parts in env.items() if len(parts) > 1],
-            script_arguments(command, params) if append_params else [],
+            script_arguments(command, params, style),
         )
 
 
@@ -54,11 +54,15 @@ class RunSpec:
     launch: str = LaunchMode.PER_NODE
     tasks_per_node: int | None = None
     output_paths: list[str] = field(default_factory=list)
+    checkpoint_every: int | None = None
+    apps: dict[str, str] = field(default_factory=dict)
+    idle_gpu_timeout: int | None = None
+    metrics: dict[str, str] = field(default_factory=dict)  # Patterns for its log, by name.
 
     @classmethod
     def of(cls, job: JobFields) -> "RunSpec":
-        program = Program.of(job, job.append_params)
-        variants = {name: Program.of(own.over(job), job.append_params) for name, own in job.per_cluster.items()}
+        program = Program.of(job, job.appended_as)
+        variants = {name: Program.of(own.over(job), job.appended_as) for name, own in job.per_cluster.items()}
         return cls(
             program,
             {cluster: variant for cluster, variant in variants.items() if variant != program},
@@ -75,6 +79,10 @@ class RunSpec:
             launch=str(job.launch),
             tasks_per_node=job.tasks_per_node,
             output_paths=job.output_paths,
+            checkpoint_every=parse_duration(job.checkpoint.every) if job.checkpoint else None,
+            apps=job.apps,
+            idle_gpu_timeout=parse_duration(job.idle_gpu_timeout) if job.idle_gpu_timeout else None,
+            metrics=job.metrics,
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
-from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -35,13 +34,20 @@ from jcs_common.formats.schema import (
     keyword,
     limits_of,
 )
+from jobs.spec import sweeps
+from jobs.spec.apps import Apps
 from jobs.spec.environment import check_variable, input_variable
-from jobs.spec.params import render, render_setup, size_with_params
+from jobs.spec.params import ParamStyle, render, render_setup, size_with_params
+from jobs.spec.patterns import Patterns
 from jobs.spec.placeholders import PARAM, filled_size, params_in, split_at_variables
-from jobs.states import Priority
+from jobs.spec.search import SearchSpec
+from jobs.spec.sweeps import Params, SweepSpec
+from jobs.states import Priority, When
 from jobs.warnings import MAX_MESSAGE, MAX_OF_A_TASK
+from storage.environments.spec import CodePath, Python
 
 MAX_RETRIES = 10_000
+MAX_RUNNING = 1_000_000
 MAX_NODES = 4096
 MAX_TASKS_PER_NODE = 4096
 MAX_OUTPUT_PATHS = 100
@@ -59,6 +65,12 @@ class RetryOn(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     LOST = "lost"
     PREEMPTED = "preempted"
+
+
+class NotifyOn(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 class OnClusterLoss(StrEnum):
@@ -82,12 +94,6 @@ def _unix_lines(script: str) -> str:
     return script.replace("\r\n", "\n")
 
 
-def _param_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*", name):
-        raise ValueError(f"{shown(name)} is not a param name. Use letters, digits, '_', '.' and '-', without '--'.")
-    return name
-
-
 def _label_key(key: str, info: ValidationInfo) -> str:
     if not 0 < len(key) <= limits_of(info).name_length or "=" in key:
         raise ValueError(f"A label's key has 1 to {limits_of(info).name_length} characters, and no '='.")
@@ -106,11 +112,13 @@ def _input(value: Any) -> Any:
     for key in value if isinstance(value, dict) else ():
         if key in ("git", "path"):
             raise FieldError("The command line and the Python client upload folders; the API takes a package.", key)
-        if key != "job":
-            raise FieldError(unknown("key", key, ["job"]), key, code="unknown_key")
+        if key not in ("job", "best"):
+            raise FieldError(unknown("key", key, ["job", "best"]), key, code="unknown_key")
     if not isinstance(value, dict) or not isinstance(value.get("job"), str) or not value["job"]:
         raise ValueError("An input is a package, like digits or digits:3, or another job's output: {job: train}.")
-    return {"job": normalise(value["job"])}
+    if (best := str(value.get("best", False)).lower()) not in ("true", "false"):
+        raise FieldError("Expected true or false.", "best")
+    return {"job": normalise(value["job"])} | ({"best": best} if best == "true" else {})
 
 
 def _cluster_path(path: str) -> str:
@@ -142,13 +150,13 @@ def _object_with(key: str, **more: Any) -> dict[str, Any]:
 
 # The last two are for the client, which uploads them.
 _FOLLOW_LINKS = {"follow_links": {"type": "boolean"}}
-_INPUTS = [{"type": "string"}, _object_with("job"), *(_object_with(key, **_FOLLOW_LINKS) for key in ("git", "path"))]
+_OF_A_JOB = _object_with("job", best={"type": "boolean"})
+_INPUTS = [{"type": "string"}, _OF_A_JOB, *(_object_with(key, **_FOLLOW_LINKS) for key in ("git", "path"))]
 Command = Annotated[str | list[str], BeforeValidator(_command)]
 Input = Annotated[str | dict[str, str], BeforeValidator(_input), WithJsonSchema({"anyOf": _INPUTS})]
 OutputPath = Annotated[str, Field(max_length=1024), AfterValidator(_output_path)]
 InputName = Annotated[str, AfterValidator(check_input_name)]
 ClusterPath = Annotated[str, Field(max_length=4096), AfterValidator(_cluster_path)]
-Params = dict[Annotated[str, AfterValidator(_param_name)], Scalar]
 Env = dict[Annotated[str, AfterValidator(check_variable)], Scalar]
 
 
@@ -178,10 +186,18 @@ class PerCluster(Schema):
     )
     flavour: Reference | None = Field(None, description="The same as resources.flavour.")
     image: Reference | None = Field(None, description="A name in the image catalogue.")
+    python: Python | None = Field(None, description="An environment, like `{requirements: requirements.txt}`.")
+    conda: CodePath | None = Field(None, description="A conda environment file in `code`, like environment.yml.")
     inputs: dict[InputName, Input] = Field(
         {},
         description="Packages like `digits:3`, each in $JCS_INPUT_<NAME>. The command starts in a copy of `code`.",
     )
+
+    @model_validator(mode="after")
+    def _one_environment(self) -> Self:
+        if self.python and self.conda:
+            raise FieldError("Give python or conda, not both. A conda file can have a `pip` section.", "conda")
+        return self
 
     def over(self, base: "PerCluster") -> "PerCluster":
         return PerCluster.model_construct(
@@ -214,6 +230,9 @@ class RunFields(PerCluster):
     )
     strict: bool = Field(False, description="The first failing line or pipeline stage ends the job.")
     append_params: bool = Field(True, description="Whether params that the command does not place are appended to it.")
+    param_style: Annotated[ParamStyle, keyword(ParamStyle)] = Field(
+        ParamStyle.EQUALS, description="How params are appended: `--k=v`; with `flags`, `--k v`; with `hydra`, `k=v`."
+    )
     secrets: Several[Annotated[str, AfterValidator(check_variable)]] = Field([], description="Given as variables.")
     store: Reference | None = Field(None, description="For output and logs. Default: the project's.")
     clusters: Annotated[Several[Reference], Field(min_length=1)] | None = Field(
@@ -241,20 +260,51 @@ class RunFields(PerCluster):
         OnClusterLoss.WAIT, description="Whether it starts again elsewhere while its cluster is unreachable."
     )
 
+    @property
+    def appended_as(self) -> ParamStyle | None:
+        return self.param_style if self.append_params else None
+
+
+class CheckpointSpec(Schema):
+    every: PositiveDuration = Field(description="Like 10m.")
+
 
 class JobFields(RunFields):
-    sweep: dict[Annotated[str, AfterValidator(_param_name)], Annotated[list[Scalar], Field(min_length=1)]] = Field(
-        {}, description="One job for each combination, with each value as a param."
-    )
+    sweep: SweepSpec = Field({}, description="One job for each combination of values, or for each setting of a list.")
+    search: SearchSpec | None = Field(None, description="Trials whose params are chosen from the results so far.")
+    max_running: int | None = Field(None, ge=1, le=MAX_RUNNING, description="Of its sweep or its search, at once.")
+    metrics: Patterns = Field({}, description="For each metric, a pattern whose group finds its value in the log.")
+    cache: bool = Field(False, description="If the same work has succeeded before, reuse its output.")
     output: Name | None = Field(None, description="The package that the job's output becomes.")
     output_paths: Annotated[Several[OutputPath], Field(max_length=MAX_OUTPUT_PATHS)] = Field(
         [], description="Paths or patterns in the working folder that are returned too."
     )
     after: Several[Reference] = Field([], description="Jobs that must succeed first.")
+    when: Annotated[When, keyword(When)] = Field(
+        When.SUCCESS,
+        description="It runs after the `success` of the jobs that it needs, a `failure`, or `always`.",
+    )
+    preemptible: bool = Field(
+        False, description="It may be stopped for other work. It is then queued again, and spends no retry."
+    )
+    checkpoint: CheckpointSpec | None = Field(
+        None, description="`{every: 10m}` also saves $JCS_CHECKPOINT to the store while the job runs."
+    )
+    apps: Apps = Field({}, description="Web programs to run beside the command, each on the port $PORT.")
+    idle_gpu_timeout: PositiveDuration | None = Field(
+        None, description="Like 30m. It is stopped once its GPUs have been unused that long. Its queue's applies too."
+    )
 
     @property
     def count(self) -> int:
-        return prod(len(values) for values in self.sweep.values())
+        return self.search.trials if self.search else sweeps.size_of(self.sweep)
+
+    @property
+    def has_members(self) -> bool:
+        return bool(self.sweep or self.search)
+
+    def longest_settings(self) -> list[dict[str, str]]:
+        return [self.search.longest_setting()] if self.search else sweeps.longest_settings(self.sweep)
 
     def with_params(self, more: Mapping[str, str]) -> Self:
         return self.model_copy(update={"params": self.params | dict(more)}) if more else self
@@ -267,19 +317,29 @@ class JobFields(RunFields):
             raise FieldError(
                 "This needs `launch: once`. Otherwise the command runs once on each node.", "tasks_per_node"
             )
-        for name in self.sweep:
-            if any(name in each.params for each in (self, *self.per_cluster.values())):
-                raise FieldError(f"{name!r} is also in params.", "sweep", name)
-        longest = self.with_params(
-            {name: max(values, key=lambda v: len(v.encode())) for name, values in self.sweep.items()}
-        )
-        _check_runnable(longest, self.append_params, info)
+        if self.sweep and self.search:
+            raise FieldError("Give sweep or search, not both. A search's space can hold lists of values.", "search")
+        if self.max_running and not self.has_members:
+            raise FieldError("This limits the members of a sweep or a search, and the job has neither.", "max_running")
+        for setting in self.longest_settings():
+            self._check_setting(setting, info)
         for cluster, overrides in self.per_cluster.items():
-            _check_runnable(overrides.over(longest), self.append_params, info, "per_cluster", cluster)
             _check_own_places(overrides, [*self.inputs, *overrides.inputs], cluster)
         for index, name in enumerate(self.secrets):
             if any(name in each.env for each in (self, *self.per_cluster.values())):
                 raise FieldError(f"{name} is also in env.", "secrets", index)
+
+    def _check_setting(self, setting: Mapping[str, str], info: ValidationInfo) -> None:
+        # In a list of settings, params are the defaults that a setting may change.
+        fixed: list[PerCluster] = [*self.per_cluster.values(), *([] if isinstance(self.sweep, list) else [self])]
+        for name in setting:
+            if any(name in each.params for each in fixed):
+                place = ("search", "space") if self.search else ("sweep",)
+                raise FieldError(f"{name!r} is also in params.", *place, name)
+        member = self.with_params(setting)
+        _check_runnable(member, self.appended_as, info)
+        for cluster, overrides in self.per_cluster.items():
+            _check_runnable(overrides.over(member), self.appended_as, info, "per_cluster", cluster)
 
 
 def _check_own_places(overrides: ClusterOverrides, inputs: list[str], cluster: str) -> None:
@@ -292,7 +352,7 @@ def _check_own_places(overrides: ClusterOverrides, inputs: list[str], cluster: s
         taken.add(variable)
 
 
-def _check_runnable(job: PerCluster, append: bool, info: ValidationInfo, *path: str) -> None:
+def _check_runnable(job: PerCluster, style: ParamStyle | None, info: ValidationInfo, *path: str) -> None:
     limits, command, setup = limits_of(info), job.command or "", job.setup or ""
     values = {name: len(value.encode()) for name, value in job.params.items()}
     setup_size = len(setup.encode()) + sum(values.get(name, 0) for name in set(params_in(setup)))
@@ -306,7 +366,7 @@ def _check_runnable(job: PerCluster, append: bool, info: ValidationInfo, *path: 
             detail = f"The {noun} is larger than the limit of {describe_size(limit)}."
             raise FieldError(detail, *path, field, code="limit_exceeded")
     with _blaming(*path, "command"):
-        render(command, job.params, append=append)
+        render(command, job.params, style)
     with _blaming(*path, "setup"):
         render_setup(setup, job.params)
     for name, value in job.env.items():
@@ -368,6 +428,10 @@ class TaskSpec(JobFields):
     )
     labels: dict[Annotated[str, AfterValidator(_label_key)], Scalar] = Field({}, description="For finding it again.")
     hold: bool = Field(False, description="Nothing starts until the task is released.")
+    no_cache: bool = Field(False, description="Run the jobs that have `cache`, even if they could be reused.")
+    notify: Several[Annotated[NotifyOn, keyword(NotifyOn)]] = Field(
+        [], description="The ends of the task that its user gets a mail about."
+    )
     jobs: Annotated[list[JobSpec], Field(min_length=1), BeforeValidator(_within_job_limit)] | None = Field(
         None, description="For several jobs."
     )
@@ -387,7 +451,8 @@ class TaskSpec(JobFields):
             largest = max(range(len(jobs)), key=lambda index: jobs[index].count)
             how_many = f"{count:,}" if count < 10**15 else "over 10¹⁵"
             detail = f"A task is limited to {limit:,} jobs; with its sweeps, this one has {how_many}."
-            raise FieldError(detail, *(["jobs", str(largest)] if self.jobs else []), "sweep", code="limit_exceeded")
+            field = ("search", "trials") if jobs[largest].search else ("sweep",)
+            raise FieldError(detail, *(["jobs", str(largest)] if self.jobs else []), *field, code="limit_exceeded")
         return self
 
 

@@ -24,12 +24,14 @@ def jobs_in(document: Mapping[str, Any]) -> dict[str | None, Mapping[str, Any]]:
     return {normalise(job.get("name") or default_name(index)): job for index, job in enumerate(document["jobs"])}
 
 
-def fields_of(jobs: Mapping[str | None, Mapping[str, Any]], name: str, own_params: Mapping[str, str]) -> dict[str, Any]:
-    """`own_params` are those of a sweep's member, and take the place of the sweep."""
-    written = jobs.get(None) or jobs.get(name.rpartition(".")[0] if own_params else name, {})
+def fields_of(
+    jobs: Mapping[str | None, Mapping[str, Any]], name: str, own_params: Mapping[str, str] | None
+) -> dict[str, Any]:
+    """`own_params` are those of a member, and take the place of its sweep or its search."""
+    written = jobs.get(None) or jobs.get(name if own_params is None else name.rpartition(".")[0], {})
     fields = {
         key: _TYPED[key].validate_python(value) if key in _TYPED else value
         for key, value in written.items()
-        if key in JobFields.model_fields and key != "sweep" and value is not None
+        if key in JobFields.model_fields and key not in ("sweep", "search", "max_running") and value is not None
     }
     return fields | {"params": fields.get("params", {}) | dict(own_params)} if own_params else fields

@@ -1,3 +1,5 @@
+from django.conf import settings
+
 from clusters.models import Cluster
 from clusters.workdir import REMOVAL_TIMEOUT
 from jcs_common.db.leases import lease_due
@@ -9,7 +11,8 @@ from jobs.steps import batches
 from jobs.transitions.unit_of_work import UnitOfWork
 
 _JOB = Columns(Job, only=["created_at"])
-_ATTEMPT = Columns(Attempt, only=[*Attempt.REF_FIELDS, "phase", "left_checkpoint", "outcome"], related={"job": _JOB})
+_FIELDS = *Attempt.REF_FIELDS, "phase", "left_checkpoint", "checkpoint_suffix", "outcome"
+_ATTEMPT = Columns(Attempt, only=_FIELDS, related={"job": _JOB})
 _TO_CLEAN = "cluster_id = %(cluster)s AND phase = 'cleaning'"
 
 
@@ -19,12 +22,12 @@ def clean(cluster: Cluster) -> None:
         attempts = batches.leased(lease, _ATTEMPT)
         if not attempts:
             return
-        # Only success ends a job for good; after anything else, a retry may want the checkpoint.
+        # A retry or a rerun may want a checkpoint, so `tidy` removes it later, unless the site keeps none.
         spent = [each.checkpoint_key for each in attempts if each.left_checkpoint and each.outcome == Outcome.SUCCEEDED]
         try:
             driver = cluster.connect()
             failures = driver.cleanup([attempt.ref for attempt in attempts])
-            if spent:
+            if spent and not settings.JCS_KEEP_CHECKPOINTS_SECONDS:
                 driver.shell.run(driver.workdir.remove_checkpoints(spent), REMOVAL_TIMEOUT)
         except Exception as error:
             batches.postpone(attempts, lease.token, error)

@@ -7,10 +7,10 @@ from accounts.secrets import read_secrets
 from clusters.drivers.base import Driver, Launch, LaunchMode, Share, StopScope, StopSignal
 from clusters.errors import Rejected
 from clusters.models import Cluster
-from clusters.resources import Accelerators, Resources
+from clusters.resources import WHOLE, Accelerators, Resources
 from jcs_common.formats.names import is_number
 from jobs.models import Attempt
-from jobs.spec.environment import default_variables, input_variable, job_variables
+from jobs.spec.environment import code_input, default_variables, job_variables
 
 
 def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launch:
@@ -27,7 +27,8 @@ def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launc
         raise Rejected(f"Its secret {deleted[0]} has been deleted.")
     copies = {name: workdir.copy(where) for name, where in attempt.inputs.items() if not where.startswith("/")}
     shared = attempt.inputs | copies | run_spec.paths.get(cluster.name, {})
-    code = next((name for name in shared if input_variable(name) == input_variable("code")), None)
+    code = code_input(shared)
+    environment = [f"{workdir.root}/{attempt.build.folder}/data"] if attempt.build else []
     checkpoint = workdir.checkpoint(attempt.checkpoint_key)
     resources, requirements = _resources(attempt, cluster), job.get_requirements()
     tasks_per_node = run_spec.tasks_per_node or resources.slots
@@ -36,6 +37,7 @@ def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launc
     facts = {"task_id": job.task_id, "task_name": job.task.name, "job_id": job.pk, "job_name": job.name}
     facts |= {"attempt": attempt.number, "cluster": cluster.name, "cpus": resources.whole_cpus}
     facts |= {"sweep_index": job.name.rpartition(".")[2]} if job.sweep_id else {}
+    facts |= {"gpu_fraction": attempt.gpu_share / WHOLE} if attempt.gpu_share < WHOLE else {}
     facts |= {"output": workdir.output(key), "checkpoint": checkpoint}
     variables = job_variables(facts, shared | ({code: workdir.code(key)} if code else {}))
     return Launch(
@@ -49,8 +51,9 @@ def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launc
         bootstrap=cluster.bootstrap,
         image=attempt.image,
         code=shared[code] if code else "",
-        inputs=list(shared.values()),
-        copies=list(dict.fromkeys(copies.values())),
+        inputs=[*shared.values(), *environment],
+        copies=[*dict.fromkeys(copies.values()), *environment],
+        environment="".join(environment),
         checkpoint=checkpoint,
         resources=resources,
         nodes=len(attempt.shares),
@@ -67,7 +70,8 @@ def describe_launch(attempt: Attempt, cluster: Cluster, driver: Driver) -> Launc
         stop_scope=StopScope(run_spec.stop_scope),
         mode=LaunchMode(run_spec.launch),
         tasks_per_node=tasks_per_node,
-        resumes=requirements.prefer == cluster.name,
+        resumes=bool(requirements.prefer) and attempt.checkpoint_suffix != attempt.own_suffix,
+        apps=run_spec.apps,
     )
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +14,7 @@ from jobs.models import Attempt, Job, Task
 from jobs.states import Phase, Reason
 from jobs.steps import batches
 from jobs.steps.describing import describe_launch
-from jobs.transitions import endings, progress
+from jobs.transitions import checkpointing, endings, progress
 from jobs.transitions.unit_of_work import UnitOfWork
 
 Answers = dict[str, Observation | Exception]
@@ -24,10 +25,12 @@ cluster_id = %(cluster)s AND phase IN ('staging', 'submitting') AND (
     phase = 'submitting' OR %(is_online)s AND NOT EXISTS (
         SELECT FROM jobs_attempt_copies link JOIN storage_copy copy ON copy.id = link.copy_id
         WHERE link.attempt_id = attempt.id AND copy.state <> 'ready'
-    ) AND NOT EXISTS (
+    ) AND (build_id IS NULL OR EXISTS (
+        SELECT FROM storage_copy copy WHERE copy.build_id = attempt.build_id AND copy.state = 'ready'
+    )) AND NOT EXISTS (
         SELECT FROM jobs_job job JOIN jobs_queue queue ON queue.id = job.queue_id
         WHERE job.id = attempt.job_id AND queue.status = 'paused'
-    )
+    ) AND NOT awaits_checkpoint
 )
 """
 _NO_WORD = "The cluster cannot say yet whether it has the job."
@@ -70,10 +73,15 @@ def _submit(cluster: Cluster, attempts: Sequence[Attempt], first_time: set[str],
         if any(isinstance(answer, Rejected) for answer in answers.values()):
             answers |= _fence_failures(cluster, attempts, answers, first_time)
 
+    periods = {each.pk: each.job.run_spec.get("checkpoint_every") for each in attempts}
+    expecting_metrics = {each.pk for each in attempts if each.job.is_trial or each.job.run_spec.get("metrics")}
+
     def apply(unit: UnitOfWork, attempt: Attempt) -> None:
         answer = answers.get(attempt.key, OutcomeUnknown("The driver gave no answer."))
         if isinstance(answer, Observation):
-            progress.observe(unit, attempt, answer)
+            progress.observe(unit, attempt, _leaving_metrics_to_poll(answer, attempt.pk in expecting_metrics))
+            if every := periods[attempt.pk]:
+                unit.defer(checkpointing.schedule_saves, (attempt, every))
         elif isinstance(answer, _NoRoom):
             unit.enqueue(celery_tasks.SYNC, attempt)  # The submit may have left files.
             endings.withdraw(unit, attempt, Reason.NO_CLUSTER, f"{cluster}: {answer}")
@@ -89,6 +97,14 @@ def _submit(cluster: Cluster, attempts: Sequence[Attempt], first_time: set[str],
                 unit.note(attempt, due_at=unit.now + cluster.least_pause)
 
     batches.record(attempts, [Phase.SUBMITTING], token, apply)
+
+
+def _leaving_metrics_to_poll(seen: Observation, expects_metrics: bool) -> Observation:
+    """Only a poll records the end of an attempt that has metrics, because it reads them first."""
+    has_run = seen.started_ago is not None
+    if seen.status == Status.FINISHED and ((seen.has_metrics and seen.handle) or (expects_metrics and has_run)):
+        return replace(seen, status=Status.RUNNING)
+    return seen
 
 
 def _fence_failures(cluster: Cluster, attempts: Sequence[Attempt], answers: Answers, first_time: set[str]) -> Answers:

@@ -11,6 +11,7 @@ from jobs import celery_tasks, snapshots
 from jobs.models import Attempt, QueueStatus
 from jobs.states import POLLED, Phase, Reason
 from jobs.steps import batches
+from jobs.steps.build import release_attempts
 from jobs.steps.clean import close
 from jobs.transitions import endings, holds
 from jobs.transitions.unit_of_work import UnitOfWork
@@ -28,9 +29,15 @@ UNION SELECT CASE state WHEN 'evicting' THEN 'eviction' ELSE 'copy' END, cluster
         SELECT FROM jobs_attempt_copies link JOIN jobs_attempt attempt ON attempt.id = link.attempt_id
         WHERE link.copy_id = storage_copy.id AND phase = 'staging'
     ))
+UNION SELECT 'build', cluster_id FROM storage_build WHERE due_at <= now()
 UNION SELECT 'placement', NULL WHERE EXISTS (SELECT FROM jobs_job WHERE state = 'queued' AND due_at <= now())
 UNION SELECT 'move', NULL WHERE EXISTS (SELECT FROM jobs_attempt WHERE phase IN ('pending', 'stopping'))
+UNION SELECT 'save', (SELECT cluster_id FROM jobs_attempt WHERE id = attempt_id) FROM jobs_checkpointfolder
+    WHERE due_at <= now()
+UNION SELECT 'restore', cluster_id FROM jobs_attempt WHERE phase = 'staging' AND awaits_checkpoint AND due_at <= now()
 UNION SELECT 'sweep', NULL WHERE EXISTS (SELECT FROM jobs_sweep WHERE due_at <= now())
+UNION SELECT 'gate', NULL WHERE EXISTS (SELECT FROM jobs_job WHERE state = 'waiting' AND due_at <= now())
+UNION SELECT 'budget', NULL WHERE EXISTS (SELECT FROM jobs_queue WHERE budget_due_at <= now())
 UNION SELECT 'hold', NULL WHERE EXISTS (SELECT FROM jobs_task WHERE state = 'held' AND hold_until <= now())
 UNION SELECT 'delivery', NULL WHERE EXISTS (SELECT FROM events_delivery WHERE due_at <= now())
 """
@@ -41,7 +48,10 @@ _CLUSTER_STEPS: dict[str, Step] = {
     Phase.CLEANING: celery_tasks.CLEAN,
     "probe": celery_tasks.SYNC,
     "copy": celery_tasks.STAGE,
+    "build": celery_tasks.BUILD,
     "eviction": EVICT,
+    "save": celery_tasks.SAVE,
+    "restore": celery_tasks.RESTORE,
 }
 
 
@@ -50,6 +60,10 @@ def job_loop() -> None:
     kinds = {kind for kind, _ in due}
     if "placement" in kinds or ("move" in kinds and snapshots.stalled_jobs()):
         celery_tasks.PLACE.enqueue()
+    if "budget" in kinds:
+        celery_tasks.COUNT_SPENDING.enqueue()
+    if "gate" in kinds:
+        celery_tasks.ADMIT.enqueue()
     if "sweep" in kinds:
         celery_tasks.GATHER.enqueue()
     if steps := {(_CLUSTER_STEPS[kind], cluster) for kind, cluster in due if cluster}:
@@ -61,6 +75,7 @@ def job_loop() -> None:
         stopped = ~Q(cluster__status=ClusterStatus.ONLINE) | Q(cluster__health=Health.UNREACHABLE)
         stopped |= Q(job__queue__status=QueueStatus.PAUSED)
         batches.record(_some(stopped, Phase.STAGING), [Phase.STAGING], None, _withdraw)
+        release_attempts()
     if (Phase.CLEANING, None) in due:
         batches.record(_some(Q(cluster=None), Phase.CLEANING), [Phase.CLEANING], None, close)
     if "hold" in kinds:

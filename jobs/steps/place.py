@@ -16,7 +16,7 @@ from jobs.placement.planner import plan
 from jobs.placement.strategies import Wait
 from jobs.states import JobState, Reason
 from jobs.steps.batches import BATCH, log_failure, together_or_singly
-from jobs.transitions import placing
+from jobs.transitions import placing, preempting
 from jobs.transitions.unit_of_work import transition
 
 _RETRY_AFTER_ERROR = timedelta(seconds=30)
@@ -48,9 +48,11 @@ def place() -> bool:
     together_or_singly(list(placed), lambda ids: placing.place({job: placed[job] for job in ids}, clusters), _postpone)
     if decided.moves:  # After the commit, since a second round of task locks could deadlock.
         database.after_commit(placing.start_moves, decided.moves)
+    if decided.victims:
+        database.after_commit(preempting.stop_victims, decided.victims)
     _store_waits(decided.waits)
     sql.rows("UPDATE jobs_installation SET scheduler_state = %(new)s", new=json.dumps(asdict(decided.scheduler_state)))
-    if len(placed) == limit:
+    if len(placed) >= limit:
         celery_tasks.PLACE.enqueue()
     return 0 < len(placed) < limit
 

@@ -7,12 +7,15 @@ from functools import partial
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, ProtectedError, Q, QuerySet
-from django.db.models.functions import Now
+from django.db.models.functions import Coalesce, Now
 
 from jcs_common.formats.packing import Background
-from jobs.models import Attempt, AttemptLog, PastUsage, Task
-from jobs.states import Outcome, Phase
+from jobs import checkpoints
+from jobs.models import Attempt, AttemptLog, Checkpoint, CheckpointFolder, PastUsage, Task
+from jobs.models.totals import TOTALS
+from jobs.states import Phase
 from jobs.steps import batches
+from jobs.transitions.unit_of_work import transition
 from storage.models import Store
 from storage.stores.base import StoreUnavailable
 
@@ -33,11 +36,23 @@ def expire_logs(logs: QuerySet[AttemptLog]) -> None:
             batches.log_failure("Leaving old logs for later", error)
 
 
+def expire_checkpoints() -> None:
+    """Under the tasks' locks, so that a retry or a rerun comes wholly before or after."""
+    unreachable = CheckpointFolder.objects.filter(due_at__isnull=False, attempt__cluster=None)  # It has been deleted.
+    unreachable.update(due_at=None, is_wanted=False)
+    old = Checkpoint.objects.filter(job__in=checkpoints.expired())
+    while tasks := set(old.values_list("job__task", flat=True)[:_BATCH]):
+        with transition(tasks):
+            old.filter(job__task__in=tasks).delete()
+
+
 def expire_tasks(cutoff: datetime) -> None:
     # A checkpoint is found on its cluster by its job, so the job must outlast it.
-    keeps_checkpoint = Q(left_checkpoint=True, ended_at__gt=Now() - _checkpoints_kept()) & ~Q(outcome=Outcome.SUCCEEDED)
+    keeps_checkpoint = Q(left_checkpoint=True, ended_at__gt=Now() - _checkpoints_kept())
+    is_stored = Exists(Checkpoint.objects.filter(job__task=OuterRef("pk")))
+    keeps_checkpoint |= Q(checkpoint_folder__is_wanted=True)
     needed = Attempt.objects.filter(~Q(phase=Phase.CLOSED) | keeps_checkpoint, job__task=OuterRef("pk"))
-    expired = Task.objects.filter(~Exists(needed), finished_at__lt=cutoff).order_by("pk")
+    expired = Task.objects.filter(~Exists(needed), ~is_stored, finished_at__lt=cutoff).order_by("pk")
     after = 0
     while ids := _next_batch(expired.filter(pk__gt=after)):
         expire_logs(AttemptLog.objects.filter(attempt__job__task__in=ids))
@@ -46,7 +61,9 @@ def expire_tasks(cutoff: datetime) -> None:
 
 
 def _checkpoints_kept() -> timedelta:
-    return timedelta(seconds=settings.JCS_KEEP_FAILED_SECONDS) + _TIME_TO_TIDY
+    return (
+        timedelta(seconds=max(settings.JCS_KEEP_FAILED_SECONDS, settings.JCS_KEEP_CHECKPOINTS_SECONDS)) + _TIME_TO_TIDY
+    )
 
 
 def _next_batch(tasks: QuerySet[Task]) -> list[int]:
@@ -65,8 +82,11 @@ def _delete(expired: QuerySet[Task], ids: Sequence[int]) -> None:
     ids = list(expired.filter(~has_logs, pk__in=ids).select_for_update().values_list("pk", flat=True))
     ran = Attempt.objects.filter(job__task__in=ids, started_at__isnull=False, finished_at__isnull=False)
     owner = {"project_id": F("job__project"), "user": F("job__task__user__username"), "queue": F("job__queue__name")}
-    rows = ran.values("cluster_name", "cpu", "memory", "shares", "started_at", "finished_at", **owner)
-    PastUsage.objects.bulk_create((PastUsage(**row) for row in rows), _BATCH)
+    held = "cluster_name", "cpu", "memory", "shares", "gpu_share", "is_borrowed", "preempted_by"
+    used = {f"used_{name}": Coalesce(name, f"meter__{name}") for name in TOTALS}
+    rows = ran.values(*held, "started_at", "finished_at", **owner, **used)
+    kept = (PastUsage(**{name.removeprefix("used_"): value for name, value in row.items()}) for row in rows)
+    PastUsage.objects.bulk_create(kept, _BATCH)
     Task.objects.filter(pk__in=ids).only("pk").delete()
 
 

@@ -5,7 +5,7 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from clusters import health
-from clusters.errors import ClusterError, ScriptFailed
+from clusters.errors import ClusterError, is_lost_contact
 from clusters.models import Cluster
 from jcs_common.db.database import DATABASE_DOWN
 from jcs_common.db.leases import Lease, lease_due
@@ -13,11 +13,14 @@ from jobs import celery_tasks
 from jobs.models import Attempt
 from jobs.states import Phase, Reason
 from jobs.steps import batches
+from jobs.steps.build import release_attempts
 from jobs.transitions import endings
 from jobs.transitions.unit_of_work import UnitOfWork
 from storage import cache, copies, references
 from storage.celery_tasks import STAGE_BY_SIZE
-from storage.models import Copy, CopyState
+from storage.environments import builds
+from storage.environments.builder import Builder
+from storage.models import Build, Copy, CopyState
 from storage.sizes import Outgrown, SizeClass, class_of_copy
 from storage.stores.base import StoreUnavailable
 from storage.transfers import staging
@@ -34,8 +37,11 @@ def stage(cluster: Cluster, size: SizeClass = SizeClass.SMALL) -> None:
     with lease_due(Copy, "id = ANY(%(ids)s) AND state IN ('wanted', 'failed')", 1, ids=ids) as lease:
         for waiting in {each for pk, each in classes.items() if pk not in lease.ids}:
             celery_tasks.enqueue(STAGE_BY_SIZE[waiting], cluster)
-        copy = lease.held().select_related("tree__store", "tree__layout").first()
+        copy = lease.held().select_related("tree__store", "tree__layout", "build").first()
         if copy is None:
+            return
+        if copy.build:
+            _verify_environment(cluster, copy.build, lease)
             return
 
         def report(meter: Meter) -> bool:
@@ -61,6 +67,22 @@ def stage(cluster: Cluster, size: SizeClass = SizeClass.SMALL) -> None:
             celery_tasks.enqueue(celery_tasks.LAUNCH, cluster)
 
 
+def _verify_environment(cluster: Cluster, build: Build, lease: Lease[Copy]) -> None:
+    """An environment is not mended in place, since jobs may be running in it. Another build replaces it."""
+    try:
+        is_usable = Builder(build, cluster).is_usable()
+    except ClusterError as error:
+        health.record_failure(cluster, error)
+        copies.postpone(lease, 0, health.explain(error))
+        return
+    if is_usable:
+        copies.mark_ready(lease)
+        celery_tasks.enqueue(celery_tasks.LAUNCH, cluster)
+    else:
+        builds.retire([build.pk])
+        release_attempts()
+
+
 def _wanted(cluster: Cluster) -> QuerySet[Copy]:
     wanted = cache.on(cluster).filter(state__in=[CopyState.WANTED, CopyState.FAILED])
     # A folder on another machine's own cluster is left to that machine's worker, if that can reach this cluster.
@@ -82,7 +104,7 @@ def _failed(cluster: Cluster, copy: Copy, lease: Lease[Copy], error: Exception) 
     name = copy.tree.versions.last() if copy.tree else None
     message = f"Could not copy {name or 'a package'} to {cluster}: {health.explain(error)}"
     batches.log_failure(f"Could not stage {copy}", error)
-    lost_contact = isinstance(error, ClusterError) and not isinstance(error, ScriptFailed)
+    lost_contact = is_lost_contact(error)
     if lost_contact:
         health.record_failure(cluster, error)
     # An outage is waited out. Anything else, such as a full disk, may go better on another cluster.

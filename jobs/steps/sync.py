@@ -15,7 +15,7 @@ from jcs_common.formats.quantities import format_duration
 from jobs import celery_tasks
 from jobs.models import Attempt, Installation
 from jobs.spec.schema import OnClusterLoss
-from jobs.states import LIVE, Phase, StopIntent
+from jobs.states import LIVE, REQUEUES, Phase
 from jobs.steps import batches
 from jobs.transitions import endings
 from storage import cache
@@ -55,7 +55,7 @@ def _reschedule_from(cluster: Cluster) -> None:
     grace = settings.JCS_CLUSTER_LOSS_SECONDS
     cutoff = database.now() - timedelta(seconds=grace)
     phases = [Phase.SUBMITTING, Phase.PENDING, Phase.RUNNING]
-    is_moving = Q(phase=Phase.STOPPING, stop_intent=StopIntent.MOVE, is_current=True)
+    is_moving = Q(phase=Phase.STOPPING, stop_intent__in=REQUEUES, is_current=True)
     movable = cluster.attempts.filter(
         Q(phase__in=phases) | is_moving, job__run_spec__on_cluster_loss=OnClusterLoss.RESCHEDULE
     )

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef
 
 from accounts.models import RetiredSecret
 from accounts.secrets import COMMIT_DELAY
@@ -15,11 +15,11 @@ from clusters.models import Cluster
 from clusters.workdir import REMOVAL_TIMEOUT
 from events import retention
 from jcs_common.db import database
-from jobs import celery_tasks
+from jobs import celery_tasks, checkpoints
 from jobs.models import Attempt, AttemptLog, Installation, Job
-from jobs.states import NEEDS_CLUSTER, JobState
+from jobs.states import NEEDS_CLUSTER
 from jobs.steps import batches
-from jobs.steps.retention import expire_logs, expire_tasks
+from jobs.steps.retention import expire_checkpoints, expire_logs, expire_tasks
 from storage import cache
 from storage.celery_tasks import COLLECT_GARBAGE
 
@@ -27,6 +27,7 @@ from storage.celery_tasks import COLLECT_GARBAGE
 def tidy() -> None:
     for cluster in health.contactable():
         celery_tasks.enqueue(celery_tasks.TIDY_CLUSTER, cluster)
+    expire_checkpoints()
     COLLECT_GARBAGE.enqueue()
     if settings.JCS_KEEP_EVENTS_SECONDS is not None:
         retention.expire_events(_ago(settings.JCS_KEEP_EVENTS_SECONDS))
@@ -58,19 +59,28 @@ def tidy_cluster(cluster: Cluster) -> None:
     try:
         driver = cluster.connect()
         driver.shell.run(driver.workdir.tidy(), REMOVAL_TIMEOUT)
-        _expire_checkpoints(driver)
+        _remove_checkpoints(driver)
         cache.tidy(cluster)
     except ClusterError as error:
         batches.log_failure(f"Could not tidy {cluster}", error)
 
 
-def _expire_checkpoints(driver: Driver) -> None:
-    """Remove the checkpoints of jobs that succeeded elsewhere, or that failed and were not retried in time."""
+def _remove_checkpoints(driver: Driver) -> None:
+    """Remove the folders that jobs have left, and those of jobs that were not retried or resumed in time."""
     installation = Installation.get().key
-    found = set(driver.shell.run(driver.workdir.list_checkpoints()).decode(errors="replace").split())
-    ids = [int(match[1]) for key in found if (match := re.fullmatch(rf"{installation}-([0-9]{{1,18}})-[0-9]+", key))]
-    is_over = Q(state=JobState.SUCCEEDED) | Q(ended_at__lt=_ago(settings.JCS_KEEP_FAILED_SECONDS))
+    names = driver.shell.run(driver.workdir.list_checkpoints()).decode(errors="replace").split()
+    pattern = re.compile(rf"(?P<key>{installation}-(?P<job>[0-9]{{1,18}})-[0-9]+)(?P<suffix>(-[0-9]+)*)")
+    folders = list(filter(None, map(pattern.fullmatch, names)))
+    # While a job has an unfinished attempt, which folder is whose may change at any moment.
     is_idle = ~Exists(Attempt.objects.filter(job=OuterRef("pk"), phase__in=NEEDS_CLUSTER))
-    jobs = Job.objects.filter(is_over, is_idle, pk__in=ids).only("created_at")
-    if spent := found.intersection(job.checkpoint_key(installation) for job in jobs):
+    jobs = Job.objects.filter(is_idle, pk__in={int(each["job"]) for each in folders}).defer("run_spec", "requirements")
+    by_key = {job.checkpoint_key(installation): job for job in jobs}
+    expired = set(checkpoints.expired().filter(pk__in=jobs).values_list("pk", flat=True))
+    used = checkpoints.folders_in_use(by_key.values())
+    spent = [
+        each[0]
+        for each in folders
+        if (job := by_key.get(each["key"])) and (job.pk in expired or each["suffix"] not in used[job.pk])
+    ]
+    if spent:
         driver.shell.run(driver.workdir.remove_checkpoints(spent), REMOVAL_TIMEOUT)

@@ -23,7 +23,7 @@ def release(task: Task, actor: str, document: Any, run_spec: RunSpec, references
         job = _held_job(unit, task)
         unit.note(job.task, hold_until=None, document=json.dumps(document, ensure_ascii=False))
         endings.set_requirements(unit, job, references=references)
-        unit.move_job(job, JobState.QUEUED, run_spec=run_spec.to_json())
+        unit.move_job(job, JobState.QUEUED, run_spec=run_spec.to_json(), spec_digest=None)
         audit.record("release", task, task.project)
 
 

@@ -5,13 +5,16 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from clusters.drivers.base import Cause, Observation, Ref, Status
+from jcs_common.db.database import after_commit
+from jcs_common.formats.quantities import describe_size
 from jcs_common.runtime.backoff import backoff
-from jobs import celery_tasks
+from jobs import celery_tasks, readings
 from jobs.models import Attempt
 from jobs.states import JobState, Outcome, Phase, Reason
-from jobs.transitions import endings, surprises
+from jobs.transitions import checkpointing, endings, surprises
 from jobs.transitions.unit_of_work import UnitOfWork
 from storage import copies
+from storage.environments import builds
 from storage.models import Copy, Version
 
 _FAILURES: dict[Cause, tuple[Reason, str]] = {
@@ -22,6 +25,7 @@ _FAILURES: dict[Cause, tuple[Reason, str]] = {
     Cause.CANCELLED: (Reason.PREEMPTED, "It was stopped on {cluster}, from outside JCS."),
     Cause.PREEMPTED: (Reason.PREEMPTED, "It was evicted from {cluster}."),
     Cause.IMAGE_UNAVAILABLE: (Reason.IMAGE_UNAVAILABLE, "Its image could not be started on {cluster}."),
+    Cause.ENVIRONMENT_UNUSABLE: (Reason.STAGING_FAILED, "Its environment does not run on its node; its log says why."),
     Cause.REJECTED: (Reason.REJECTED, "{cluster} refused it."),
     Cause.INPUT_MISSING: (Reason.STAGING_FAILED, "An input, or part of one, had vanished from {cluster}: {inputs}."),
     Cause.START_FAILED: (Reason.STAGING_FAILED, "It could not be started on {cluster}; its log may say why."),
@@ -63,13 +67,23 @@ def observe(unit: UnitOfWork, attempt: Attempt, seen: Observation) -> None:
         return
     if seen.status == Status.RUNNING or seen.started_ago is not None:
         if attempt.started_at is None and attempt.number > 1:
-            unit.defer(surprises.at_start, attempt)
+            unit.defer(_at_restart, attempt)
         if attempt.started_at is None or seen.started_ago is not None:
             unit.note(attempt, started_at=_moment(unit, seen.started_ago, attempt.submitted_at))
         if attempt.phase in (Phase.SUBMITTING, Phase.PENDING):
             unit.advance(attempt, Phase.RUNNING)
     if seen.status == Status.FINISHED:
         _finish(unit, attempt, seen)
+
+
+def _at_restart(unit: UnitOfWork, attempts: list[Attempt]) -> None:
+    """These attempts have started, and none is its job's first."""
+    for attempt in (each for each in attempts if each.is_current and each.phase != Phase.STOPPING):
+        unit.load_spec(attempt.job)
+        if attempt.job.get_requirements().move_to:
+            endings.set_requirements(unit, attempt.job, move_to="")
+    surprises.at_start(unit, attempts)
+    checkpointing.supersede_folders(unit, attempts)
 
 
 def _note_silence(unit: UnitOfWork, attempt: Attempt, seen: Observation) -> None:
@@ -93,21 +107,30 @@ def _moment(unit: UnitOfWork, ago: float | None, earliest: datetime | None) -> d
 def _finish(unit: UnitOfWork, attempt: Attempt, seen: Observation) -> None:
     finished_at = _moment(unit, seen.finished_ago, attempt.started_at or attempt.submitted_at)
     unit.note(attempt, exit_code=seen.exit_code, finished_at=finished_at, left_checkpoint=seen.left_checkpoint)
+    unit.note(attempt, checkpoint_size=seen.checkpoint_size)
+    is_out_of_memory = seen.cause == Cause.OUT_OF_MEMORY
+    if seen.usage:
+        unit.note(attempt, **readings.totals(seen.usage, attempt.gpu_share, ran_out_of_memory=is_out_of_memory))
     unit.move_attempt(attempt, Phase.RETURNING)
     if seen.notes:
         surprises.at_end(unit, attempt, seen.notes)
     if seen.cause == Cause.INPUT_MISSING:
         unit.defer(_mark_inputs_unverified, attempt)
+    if seen.cause == Cause.ENVIRONMENT_UNUSABLE and attempt.build_id:
+        after_commit(builds.retire, [attempt.build_id])  # Its lock comes before tasks' locks.
     if not attempt.is_current:
         return
     if seen.cause == Cause.EXITED and seen.exit_code == 0:
-        unit.note(attempt, reason="", message="")
+        unit.note(attempt, reason="", message="", preempted_by=None)
         unit.move_job(attempt.job, JobState.RETURNING)
         return
     unit.load_spec(attempt.job)
     reason, template = _FAILURES[seen.cause or Cause.LOST]
     code, inputs = _describe_exit(seen.exit_code), _describe_inputs(attempt)
     message = template.format(code=code, cluster=attempt.cluster_name, inputs=inputs)
+    if is_out_of_memory and (peak := attempt.usage["peak_memory"]):
+        granted = f", and it asked for {describe_size(attempt.memory)}" if attempt.memory else ""
+        message += f" Its peak was {describe_size(peak)}{granted}."
     endings.fail(unit, attempt, reason, f"{message} {seen.message}".strip())
 
 
@@ -118,7 +141,8 @@ def _mark_inputs_unverified(_: UnitOfWork, attempts: list[Attempt]) -> None:
 def _describe_inputs(attempt: Attempt) -> str:
     places = {attempt.input_versions[name]: where for name, where in attempt.inputs.items()}
     places |= attempt.job.get_run_spec().paths.get(attempt.cluster_name, {})
-    return " or ".join(f"{name} at {where}" if where.startswith("/") else name for name, where in places.items())
+    names = [f"{name} at {where}" if where.startswith("/") else name for name, where in places.items()]
+    return " or ".join([*names, "its environment"] if attempt.build_id else names)
 
 
 def _describe_exit(code: int | None) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cache
 
-from jobs.metrics import ATTEMPTS_FAILED, JOBS_ENDED, PHASE_SECONDS
+from jobs.metrics import ATTEMPTS_FAILED, JOBS_ENDED, PHASE_SECONDS, PREEMPTIONS
 from jobs.models import Attempt, Job, Queue
-from jobs.states import FINAL, JobState, Outcome
+from jobs.states import FINAL, JobState, Outcome, Reason
 
 logger = logging.getLogger("jobs")
 
@@ -34,6 +34,8 @@ def report(jobs: Iterable[Job], reached: Mapping[Attempt, set[str]]) -> None:
             _log(attempt, attempt.outcome, attempt.message)
             if attempt.outcome == Outcome.FAILED:
                 ATTEMPTS_FAILED.add(attempt.reason, attempt.cluster_name)
+            if attempt.preempted_by and attempt.reason == Reason.PREEMPTED:
+                PREEMPTIONS.add(_queue_name(attempt.job.queue_id), attempt.cluster_name)
     for job in (each for each in jobs if each.state in FINAL):
         JOBS_ENDED.add(job.state, _queue_name(job.queue_id), job.cluster)
         if job.state == JobState.SUCCEEDED:

@@ -16,23 +16,29 @@ _MOST_NAMED = 3
 
 
 def at_start(unit: UnitOfWork, attempts: list[Attempt]) -> None:
-    rows = Attempt.objects.filter(job__in=[each.job_id for each in attempts]).order_by("number")
-    rows = rows.only("job", "number", "cluster_name", "left_checkpoint", "notes")
-    savers = [each for each in rows if each.left_checkpoint or _noted(each, NoteKind.CHECKPOINT_DROPPED)]
-    for attempt in attempts:
-        earlier = [each for each in savers if each.job_id == attempt.job_id and each.number < attempt.number]
-        _check_checkpoint(unit, attempt, earlier[-1] if earlier else None)
-
-
-def _check_checkpoint(unit: UnitOfWork, attempt: Attempt, saver: Attempt | None) -> None:
-    if saver and not saver.left_checkpoint:
-        why = f"{saver.cluster_name} has no workdir to keep it in. List other clusters in `clusters`."
-    elif saver and saver.cluster_name != attempt.cluster_name:
-        why = f"that is on {saver.cluster_name}. To keep a job there, write `clusters: [{saver.cluster_name}]`."
-    else:
+    if not (afresh := [each for each in attempts if each.checkpoint_suffix == each.own_suffix]):
         return
-    message = f"Attempt {attempt.number} started without the checkpoint of attempt {saver.number}, since {why}"
-    unit.warn(attempt.job, WarningCode.CHECKPOINT_UNAVAILABLE, message)
+    rows = Attempt.objects.filter(job__in=[each.job_id for each in afresh], started_at__isnull=False)
+    started = list(
+        rows.only("job", "number", "cluster_name", "left_checkpoint", "exit_code", "notes").order_by("number")
+    )
+    for attempt in afresh:
+        earlier = [each for each in started if each.job_id == attempt.job_id and each.number < attempt.number]
+        if why := next(filter(None, (_why_without(unit, attempt, each) for each in reversed(earlier))), ""):
+            message = f"Attempt {attempt.number} started without the checkpoint of {why}"
+            unit.warn(attempt.job, WarningCode.CHECKPOINT_UNAVAILABLE, message)
+
+
+def _why_without(unit: UnitOfWork, attempt: Attempt, earlier: Attempt) -> str:
+    """Empty unless the earlier attempt left a checkpoint, or was lost while it was meant to be saving them."""
+    whose, cluster = f"attempt {earlier.number}", earlier.cluster_name
+    if _noted(earlier, NoteKind.CHECKPOINT_DROPPED):
+        return f"{whose}, since {cluster} has no workdir to keep it in. List other clusters in `clusters`."
+    unit.load_spec(attempt.job)
+    if attempt.job.get_run_spec().checkpoint_every and (earlier.left_checkpoint or earlier.exit_code is None):
+        return f"{whose}, since none had been saved from {cluster} yet."
+    advice = "To keep a copy in the store, write `checkpoint: {every: 10m}`."
+    return f"{whose}, since that could not be had from {cluster}. {advice}" if earlier.left_checkpoint else ""
 
 
 def at_end(unit: UnitOfWork, attempt: Attempt, notes: Sequence[Note]) -> None:

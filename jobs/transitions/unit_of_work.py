@@ -22,7 +22,7 @@ from jcs_common.runtime.steps import Step
 from jobs import celery_tasks, states
 from jobs.models import Attempt, Job, Sweep, Task
 from jobs.states import FINAL, HOLDS_CAPACITY, UNSUCCESSFUL, JobState, Phase, Priority, Reason, TaskState, task_state
-from jobs.transitions import dependants, reporting
+from jobs.transitions import dependants, reporting, starting
 from jobs.warnings import MAX_MESSAGE, MAX_OF_A_TASK, JobWarning, WarningCode, of_job
 from storage.models import Version
 
@@ -97,6 +97,10 @@ class UnitOfWork:
         self._dirty: defaultdict[models.Model, set[str]] = defaultdict(set)
         self._moved: dict[int, Job] = {}
         self._shifts: defaultdict[int, Counter[str]] = defaultdict(Counter)  # Of each task's counts.
+        self._excused: defaultdict[int, Counter[str]] = defaultdict(Counter)  # Likewise, of its excused jobs.
+        self._unsettled: list[Job] = []  # Their moves may affect other jobs.
+        self._ending_sweeps: set[int] = set()
+        self._completed_sweeps: set[int] = set()
         self._reached: defaultdict[Attempt, set[str]] = defaultdict(set)
         self._events: list[Event] = []
         self._to_enqueue: dict[tuple[Step, int | None], str] = {}
@@ -127,11 +131,23 @@ class UnitOfWork:
         self._event(task, task, {"task": task.pk, "previous": None})
         Sweep.objects.bulk_create(sweeps, _BATCH)
         for job in jobs:
-            job.task, job.created_at = task, self.now
             job.sweep = job.sweep  # Sets `sweep_id`, now that the sweep has one.
+        self._insert(task, jobs)
+
+    def add_member(self, job: Job) -> None:
+        """Store one more member of a sweep, in its first state."""
+        self._insert(self._tasks[job.task_id], [job])
+        self._shifts[job.task_id].update([str(job.state)])
+
+    def _insert(self, task: Task, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            job.task, job.created_at = task, self.now
             if job.state == JobState.QUEUED:
                 job.queued_at = job.due_at = self.now
                 self.enqueue(celery_tasks.PLACE)
+            elif job.reason == Reason.ADMISSION:
+                job.due_at = self.now
+                self.enqueue(celery_tasks.ADMIT)
         database.insert_rows(jobs)
         for job in jobs:
             self._job_event(job, None)
@@ -156,10 +172,27 @@ class UnitOfWork:
         if state == JobState.QUEUED:
             times |= {"due_at": self.now, "queued_at": self.now}
             self.enqueue(celery_tasks.PLACE)
+        elif reason == Reason.ADMISSION:
+            times["due_at"] = self.now
+        # A member that ends or is placed may leave room for the next.
+        if job.is_gated and (reason == Reason.ADMISSION or state in FINAL or previous == JobState.QUEUED):
+            self.enqueue(celery_tasks.ADMIT)
+        is_spared = job.is_excused and previous not in FINAL and state != JobState.SUCCEEDED
+        self.excuse(job, False)
         self._set(job, state=state, reason=reason, message=database.storable(message), **(times | fields))
+        self.excuse(job, is_spared or states.is_excused(state, reason, is_trial=job.is_trial))
+        if (state in FINAL or state == JobState.WAITING) and (job.task.job_count > 1 or job.sweep_id):
+            self._unsettled.append(job)
         self._moved[job.pk] = job
         self._shifts[job.task_id].update({previous.value: -1, state.value: 1})
         self._job_event(job, previous)
+
+    def excuse(self, job: Job, is_excused: bool = True) -> None:
+        """Leave a job's end out of its task's state. For an unfinished job, this holds for the end that is to come."""
+        if job.is_excused != is_excused:
+            self._set(job, is_excused=is_excused)
+            if job.state in FINAL:
+                self._excused[job.task_id].update({str(job.state): 1 if is_excused else -1})
 
     def move_attempt(self, attempt: Attempt, phase: Phase, **fields: Any) -> None:
         """A move also ends the lease and makes the attempt due, unless `fields` say otherwise."""
@@ -198,15 +231,24 @@ class UnitOfWork:
             listed = of_job(job.name, warning) if task.job_count > 1 else warning
             self._set(task, warnings=[*others, {**listed, **origin}])
 
+    def announce(self, job: Job, what: str, message: str) -> None:
+        """Write the event `job.WHAT`, which is no change of state."""
+        data = {"job": job.pk, "task": job.task_id, "previous": job.state, "attempt": job.attempt_count}
+        self._event(job, job.task, data | _causes(job) | {"message": message}, what)
+
     def set_priority(self, task_id: int, priority: Priority) -> None:
         self._set(self._tasks[task_id], priority=priority)
         Job.objects.filter(task=task_id).update(priority=priority.rank)
         self.enqueue(celery_tasks.PLACE)
 
     def complete_sweep(self, sweep: Sweep, output: Version | None = None) -> None:
-        """Release the jobs that need a sweep, once its members have succeeded and any outputs are gathered."""
+        """Release the jobs that need a sweep, once its members have ended and any outputs are gathered."""
         Sweep.objects.filter(pk=sweep.pk).update(is_complete=True, output=output, due_at=None, lease_token=None)
-        self._queue_dependants([], [sweep.pk])
+        self._completed_sweeps.add(sweep.pk)
+
+    def review_sweeps(self, ids: Iterable[int]) -> None:
+        """Complete those of these sweeps whose members have all ended."""
+        self._ending_sweeps.update(ids)
 
     def enqueue(self, step: Step, attempt: Attempt | None = None) -> None:
         cluster = attempt.cluster if attempt else None
@@ -256,32 +298,62 @@ class UnitOfWork:
         self._dirty.clear()
 
     def _settle_dependants(self) -> None:
-        linked = [job for job in self._moved.values() if job.task.job_count > 1 or job.sweep_id]
-        if succeeded := [job.pk for job in linked if job.state == JobState.SUCCEEDED]:
-            self._queue_dependants(succeeded, [])
-            for sweep in dependants.finished_sweeps({job.sweep_id for job in linked if job.sweep_id}):
-                if sweep.is_read:
-                    Sweep.objects.filter(pk=sweep.pk).update(due_at=self.now)
-                    self.enqueue(celery_tasks.GATHER)
-                else:
-                    self.complete_sweep(sweep)
-        if unsuccessful := [job.pk for job in linked if job.state in UNSUCCESSFUL]:
-            causes = dependants.doomed_by(unsuccessful)
-            for job in self.jobs(Job.objects.filter(pk__in=causes)):
-                message = f"It needs {causes[job.pk]}, which did not succeed."
-                self.move_job(job, JobState.SKIPPED, Reason.DEPENDENCY_FAILED, message)
+        """A skip is an end too, so this goes on until nothing more moves."""
+        while self._unsettled or self._ending_sweeps or self._completed_sweeps:
+            self._write_rows()
+            moved, self._unsettled = self._unsettled, []
+            ended = [job for job in moved if job.state in FINAL]
+            self._end_sweeps(self._ending_sweeps | {job.sweep_id for job in ended if job.sweep_id})
+            self._skip_dependants([job for job in ended if job.state in UNSUCCESSFUL])
+            self._write_rows()
+            affected = dependants.needing([job.pk for job in ended if not job.sweep_id], self._completed_sweeps)
+            self._ending_sweeps, self._completed_sweeps = set(), set()
+            for job, skip in dependants.decide({*affected, *(job.pk for job in moved if job.state not in FINAL)}):
+                self._start_or_skip(self.own(job), skip)
         self._write_rows()
 
-    def _queue_dependants(self, of_jobs: Collection[int], of_sweeps: Collection[int]) -> None:
-        for job in dependants.freed_by(of_jobs, of_sweeps):
-            self.move_job(self.own(job), JobState.QUEUED)
+    def _end_sweeps(self, ids: Collection[int]) -> None:
+        for sweep in dependants.finished_sweeps(ids):
+            if sweep.search and not sweep.jobs.filter(state=JobState.SUCCEEDED).exists():
+                # A search excuses its trials only if it has something to show.
+                for job in self.jobs(sweep.jobs.filter(is_excused=True).exclude(reason=Reason.NOT_NEEDED)):
+                    self.excuse(job, False)
+                    self._unsettled.append(job)
+            if dependants.has_outputs_to_gather(sweep):
+                Sweep.objects.filter(pk=sweep.pk).update(due_at=self.now)
+                self.enqueue(celery_tasks.GATHER)
+            else:
+                self.complete_sweep(sweep)
+
+    def _skip_dependants(self, unsuccessful: Sequence[Job]) -> None:
+        """What needs a job's success is skipped at once, whatever else it waits for."""
+        origins = {
+            Reason.DEPENDENCY_FAILED: [job.pk for job in unsuccessful if not job.is_excused],
+            Reason.NOT_NEEDED: [job.pk for job in unsuccessful if job.reason == Reason.NOT_NEEDED],
+        }
+        for reason, ids in origins.items():
+            if causes := dependants.doomed_by(ids):
+                for job in self.jobs(Job.objects.filter(pk__in=causes).defer(*_SPEC)):
+                    self.move_job(job, JobState.SKIPPED, *dependants.skip_for(causes[job.pk], reason))
+                self._write_rows()
+
+    def _start_or_skip(self, job: Job, skip: dependants.Skip | None) -> None:
+        if skip:
+            self.move_job(job, JobState.SKIPPED, *skip)
+        elif job.is_gated:
+            self._set(job, reason=Reason.ADMISSION, message=starting.gate_message(job), due_at=self.now)
+            self.enqueue(celery_tasks.ADMIT)
+        else:
+            self.move_job(job, JobState.QUEUED)
 
     def _settle_tasks(self) -> None:
         changed = {}
-        for task_id, shift in self._shifts.items():
+        for task_id in sorted(self._shifts.keys() | self._excused.keys()):
             task = self._tasks[task_id]
-            self._set(task, counts=dict(Counter(task.counts) + shift))
-            if (previous := task.state) != (state := task_state(task.counts)):
+            self._set(task, counts=dict(Counter(task.counts) + self._shifts[task_id]))
+            if task_id in self._excused:
+                self._set(task, excused=dict(Counter(task.excused) + self._excused[task_id]))
+            if (previous := task.state) != (state := task_state(Counter(task.counts) - Counter(task.excused))):
                 self._set(task, state=state, finished_at=self.now if state in states.FINAL_TASK_STATES else None)
                 changed[task] = previous
         self._write_rows()
@@ -293,10 +365,10 @@ class UnitOfWork:
         data = {"job": job.pk, "task": job.task_id, "previous": previous, "attempt": job.attempt_count or None}
         self._event(job, job.task, data | _causes(job))
 
-    def _event(self, row: Task | Job, task: Task, data: dict[str, Any]) -> None:
+    def _event(self, row: Task | Job, task: Task, data: dict[str, Any], what: str = "") -> None:
         self._events.append(
             Event(
-                type=f"{row._meta.model_name}.{row.state}",
+                type=f"{row._meta.model_name}.{what or row.state}",
                 timestamp=self.now,
                 project_id=task.project_id,
                 subject=subject_of(row),
@@ -310,8 +382,8 @@ def _first_causes(task_ids: Collection[int]) -> dict[int, dict[str, Any]]:
     """By task id: why the first job that ended in the task's own state did so."""
     if not task_ids:
         return {}
-    jobs = Job.objects.filter(task__in=task_ids, state=models.F("task__state")).defer("run_spec", "requirements")
-    first = jobs.order_by("task", "ended_at", "pk").distinct("task")
+    jobs = Job.objects.filter(task__in=task_ids, state=models.F("task__state"), is_excused=False)
+    first = jobs.defer("run_spec", "requirements").order_by("task", "ended_at", "pk").distinct("task")
     return {job.task_id: {"job": job.pk, **_causes(job)} for job in first}
 
 

@@ -51,7 +51,7 @@ def _new_name(name: str) -> str:
         raise Invalid(str(error), attr="name") from None
 
 
-def _answer(version: Version, is_new: bool = False) -> Response:
+def version_response(version: Version, is_new: bool = False) -> Response:
     if not (fresh := VersionSerializer.preload(packages.live_versions()).filter(pk=version.pk).first()):
         raise NotFound(f"{version} has just been deleted.")
     return Response(VersionSerializer(fresh).data, status=201 if is_new else 200)
@@ -83,7 +83,9 @@ class PackageViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         """Make a version of data that stays where it is. An unchanged source answers 200, not 201."""
         project, spec = _changeable_project(request), read_spec(request, RegistrationSpec)
         options: dict[str, Any] = {"store": spec.store, "no_copy": spec.no_copy}
-        return _answer(*registering.register(caller_of(request), project, _new_name(name), spec.source, **options))
+        return version_response(
+            *registering.register(caller_of(request), project, _new_name(name), spec.source, **options)
+        )
 
 
 @extend_schema(parameters=[PROJECT_PARAMETER, _NAME])
@@ -102,7 +104,7 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
 
     @extend_schema(parameters=[_NUMBER])
     def retrieve(self, request: Request, name: str, number: str) -> Response:
-        return _answer(self.get_object())
+        return version_response(self.get_object())
 
     @extend_schema(
         request={TAR: OpenApiTypes.BINARY, LINES: OpenApiTypes.BINARY},
@@ -125,12 +127,12 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
             with transaction.atomic():
                 added = packages.add_version_if_changed(project, name, tree, user)
                 upload.delete()
-            return _answer(*added)
+            return version_response(*added)
         store = packages.store_for(project, query.get("store"))
         store.connect().check()
         with uploads.lasting(Upload(project=project, store=store, is_repair=query_flag(request, "repair"))) as upload:
             tree = trees.from_archive(upload, body_stream(request), digest)
-            return _answer(*packages.add_version_if_changed(project, name, tree, user))
+            return version_response(*packages.add_version_if_changed(project, name, tree, user))
 
     @extend_schema(parameters=[_NUMBER])
     def destroy(self, request: Request, name: str, number: str) -> Response:
@@ -170,7 +172,7 @@ class VersionViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Version]):
         """Have it copied to a cluster, ahead of any job. `copies` then shows how far it is."""
         project, version = _changeable_project(request), self.get_object()
         copies.request(project, version, by_name(Cluster.objects.all(), cluster))
-        return _answer(version)
+        return version_response(version)
 
     @extend_schema(parameters=[_NUMBER, _CLUSTER])
     @copy.mapping.delete

@@ -6,6 +6,7 @@ from django.db.models.functions import Now
 from clusters.models import Cluster
 from jcs_common.db.leases import Leasable
 from storage.models.content import Tree
+from storage.models.environment import Build
 
 
 def new_key() -> str:
@@ -20,12 +21,16 @@ class CopyState(models.TextChoices):
 
 
 class Copy(Leasable):
-    """A tree in a cluster's cache. Each copy has its own key, so a delayed removal cannot delete a newer copy."""
+    """A tree or an environment in a cluster's cache.
+
+    Each copy has its own key, so a delayed removal cannot delete a newer copy.
+    """
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="copies")
     workdir = models.CharField(help_text="The cluster's workdir when the copy was asked for.")
     key = models.CharField(default=new_key, unique=True, help_text="Its folder's name there.")
     tree = models.ForeignKey(Tree, models.PROTECT, null=True, blank=True, related_name="copies")
+    build = models.OneToOneField(Build, models.PROTECT, null=True, blank=True, related_name="copy")
     size = models.PositiveBigIntegerField(help_text="Bytes.")
     parts = models.JSONField(default=dict, blank=True, help_text="By subfolder: copies there to link it from.")
     state = models.CharField(choices=CopyState, default=CopyState.WANTED)
@@ -42,7 +47,8 @@ class Copy(Leasable):
         constraints = [
             models.UniqueConstraint(fields=["cluster", "workdir", "tree"], name="one_copy_per_workdir"),
             models.CheckConstraint(
-                condition=models.Q(state="evicting") ^ models.Q(tree__isnull=False), name="copy_has_tree_until_evicted"
+                condition=models.Q(state="evicting") ^ (models.Q(tree__isnull=False) | models.Q(build__isnull=False)),
+                name="copy_has_content_until_evicted",
             ),
         ]
         indexes = [models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="copy_by_due_time")]

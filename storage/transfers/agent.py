@@ -94,7 +94,7 @@ def fetch(files: list[Any], urls: dict[str, list[str]], arrived: int) -> None:
     say("moved", unreported)
 
 
-def send() -> None:
+def send(paths: list[str]) -> None:
     def put(url: str, digest: str, content: bytes) -> tuple[str, int]:
         headers = {"Content-Type": "application/octet-stream"}
         with suppress(ValueError):  # A system in FIPS mode has no MD5.
@@ -109,7 +109,7 @@ def send() -> None:
 
     with Background() as background:
         packer = Packer(keep, partial(say, "located", flush=False))
-        for path, found in walk():
+        for path, found in ((raw(each), os.lstat(raw(each))) for each in paths) if paths else walk():
             kind, size, value = "other", 0, ""
             if stat.S_ISDIR(found.st_mode):
                 kind = "folder"

@@ -15,6 +15,7 @@ from clusters.models import Cluster
 from clusters.shells.framing import Call
 from jcs_common.formats import packing
 from jcs_common.formats.entries import KINDS, NOT_A_FILE, Entry, Kind, Located, bad_entry, checked_sha256, clean_path
+from jcs_common.formats.manifest import Manifest
 from storage import uploads
 from storage.models import Tree, Upload
 from storage.sources import Source
@@ -80,9 +81,17 @@ class Direct:
                 meter.advance(value)
 
     def send(self, folder: str, upload: Upload, timeout: float, meter: Meter) -> Tree:
-        manifest, sending = new_manifest(), {}
+        self.send_into(manifest := new_manifest(), folder, upload, timeout, meter)
+        manifest.check_links()
+        return uploads.seal(upload, manifest, was_read=True)
+
+    def send_into(
+        self, manifest: Manifest, folder: str, upload: Upload, timeout: float, meter: Meter, paths: Sequence[str] = ()
+    ) -> None:
+        """Send the folder, or only these paths in it."""
+        sending = {}
         script = f"{self._remote.workdir.enter()}cd -- {shlex.quote(folder)} && {_PYTHON}"
-        with self._agent(script, timeout, "send") as call:
+        with self._agent(script, timeout, "send", paths) as call:
             for word, *values in self._reports(call):
                 if word == "entry":
                     manifest.add(_entry(*values))
@@ -102,8 +111,6 @@ class Direct:
                         raise self._gave_up("What it sent did not arrive.")
                     uploads.mark_stored(blob, size)
                     meter.advance(size)
-        manifest.check_links()
-        return uploads.seal(upload, manifest, was_read=True)
 
     def _probe(self, sample: str) -> bool:
         if not (size := self._objects.size_of(sample)):

@@ -20,7 +20,8 @@ def timeout_for(size: int, file_count: int = 0) -> float:
 
 @cache
 def _functions() -> str:
-    return REMOVE_FUNCTION + WHOLE_FUNCTION + (files("storage.transfers") / "scripts/cache.sh").read_text()
+    scripts = [files("storage.transfers") / "scripts/cache.sh", files("storage.environments") / "scripts/folders.sh"]
+    return REMOVE_FUNCTION + WHOLE_FUNCTION + "".join(each.read_text() for each in scripts)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Disk:
 
     size: int = 0
     free: int = 0
+
+    @classmethod
+    def of(cls, said: Mapping[str, str]) -> "Disk":
+        """From the output of `report_disk`."""
+        return cls(*(int(kibibytes) << 10 for kibibytes in said.get("disk", "").split()))
 
 
 class Remote:
@@ -47,8 +53,8 @@ class Remote:
 
     def inspect(self, keys: Iterable[str]) -> tuple[set[str], Disk]:
         """The keys whose copies are complete, and the disk's size and free space."""
-        said = self.ask("".join(f"is_whole copies/{key} && echo {key}\n" for key in keys) + "report_disk")
-        return said.keys() - {"disk"}, _disk(said)
+        said = self.ask("".join(f"has_whole {key} && echo {key}\n" for key in keys) + "report_disk")
+        return said.keys() - {"disk"}, Disk.of(said)
 
     def discard_drafts(self, key: str) -> None:
         self.ask(f"remove_drafts {key}")
@@ -72,7 +78,7 @@ class Draft:
     def begin(self) -> bool:
         """False if the cluster already has the whole copy."""
         said = self._ask("begin")
-        self.done, self.disk = set(map(int, said.get("done", "").split())), _disk(said)
+        self.done, self.disk = set(map(int, said.get("done", "").split())), Disk.of(said)
         self.taken_over = int(said.get("taken") or 0) << 10
         return "whole" not in said
 
@@ -89,6 +95,11 @@ class Draft:
     def publish(self, entries: int) -> None:
         self._ask(f"publish {entries}", entries)
 
+    def move_to(self, parent: str, finishing: str, entries: int) -> None:
+        """Make it an ordinary folder in `parent`, rather than a copy. The lines `finishing` are run in it first."""
+        move = shlex.join(["move_to", parent, str(entries)])
+        self._ask(f'(cd "$draft/$key/data" || exit\n{finishing}) && {move}', entries)
+
     def adopt(self, folder: str, entries: int, *, is_private: bool = False) -> bool:
         """Make a copy of a folder there. Nothing is left if that is not possible."""
         return self._try(shlex.join(["adopt", folder, str(entries), "private" if is_private else "unknown"]), entries)
@@ -100,14 +111,10 @@ class Draft:
 
     def _try(self, lines: str, entries: int) -> bool:
         try:
-            self.disk = _disk(self._ask(f'{lines} || {{ remove "$draft"; exit 1; }}\nreport_disk', entries))
+            self.disk = Disk.of(self._ask(f'{lines} || {{ remove "$draft"; exit 1; }}\nreport_disk', entries))
         except ScriptFailed:
             return False
         return True
 
     def _ask(self, lines: str, entries: int = 0) -> dict[str, str]:
         return self.remote.ask(self._variables + lines, REMOVAL_TIMEOUT + timeout_for(0, entries))
-
-
-def _disk(said: Mapping[str, str]) -> Disk:
-    return Disk(*(int(kibibytes) << 10 for kibibytes in said.get("disk", "").split()))

@@ -41,19 +41,27 @@ def stage(cluster: Cluster, remote: Remote, copy: Copy, meter: Meter, size: Size
         if Draft(remote, copy.key).link(copy.parts, entries):
             return
         Copy.objects.filter(pk=copy.pk).update(parts={})
-    draft = Draft(remote, copy.key, f"{_BATCHING}-{tree.layout.digest[:16]}" if tree.layout else "")
+    draft = draft_for(remote, copy.key, tree)
     if not draft.begin():
         return
     if class_of(tree.size, entries) > size:  # The copy was expected to exist, so it was classed as small.
         raise Outgrown
+    draft.publish(fill(cluster, draft, tree, meter))
+
+
+def draft_for(remote: Remote, key: str, tree: Tree) -> Draft:
+    return Draft(remote, key, f"{_BATCHING}-{tree.layout.digest[:16]}" if tree.layout else "")
+
+
+def fill(cluster: Cluster, draft: Draft, tree: Tree, meter: Meter) -> int:
+    """Send what a draft that has begun still lacks. Returns the number of entries that it must have."""
     _make_room(cluster, draft, tree)
     if tree.cluster_id:
         with closing(relayed(tree, manifest := new_manifest())) as files:
             _push(draft, 0, files, timeout_for(tree.size, tree.file_count), meter)
-        entries = manifest.file_count + manifest.folder_count
-    else:
-        _send_batches(cluster, draft, tree, meter)
-    draft.publish(entries)
+        return manifest.file_count + manifest.folder_count
+    _send_batches(cluster, draft, tree, meter)
+    return tree.file_count + tree.folder_count
 
 
 def _make_room(cluster: Cluster, draft: Draft, tree: Tree) -> None:
@@ -61,7 +69,7 @@ def _make_room(cluster: Cluster, draft: Draft, tree: Tree) -> None:
         free, size = describe_size(draft.disk.free), describe_size(needed)
         raise ScriptFailed(f"No space left on the workdir's disk: it needs {size}, and {free} are free.")
     cache.remove_evicted(cluster)
-    if cache.is_evicting(cluster):
+    if (needed > draft.disk.free or cluster.cache_size is not None) and cache.is_evicting(cluster):
         raise Busy("Older copies are being removed to make room.")
 
 

@@ -19,6 +19,13 @@ def test_run_prints_only_the_log_and_passes_the_exact_arguments(system):
     assert "succeeded" in done.stderr
 
 
+def test_run_can_make_a_job_preemptible_and_save_its_checkpoint(system):
+    done = system.jcs("run", "--preemptible", "--checkpoint-every", "10m", "--json", "--", "true")
+
+    spec = system.client.job(json.loads(done.stdout)["jobs"][0])["spec"]
+    assert (spec["preemptible"], spec["checkpoint"]) == (True, {"every": "10m"})
+
+
 def test_a_failed_task_exits_1_and_its_log_is_followed_through_retries(system):
     done = system.jcs("run", "--wait", "--retries", "1", "--", 'echo "try $JCS_ATTEMPT"; exit 3', code=1)
 

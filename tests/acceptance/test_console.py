@@ -101,6 +101,50 @@ def test_markup_in_a_name_a_label_or_a_log_shows_as_text(page, system):
         assert page.locator("#content img").count() == 0
 
 
+def report(**values):
+    return f"echo '{json.dumps(values)}' >>\"$JCS_METRICS\""
+
+
+def test_a_running_jobs_charts_grow_and_take_a_log_scale(page, system, new_puppet):
+    puppet = new_puppet()
+    first, second = report(step=0, loss=100, **{MARKUP: 1}), report(step=10, loss=0.01)
+    task = system.client.run(f"{first}; {report(step=5, loss=1)}; {puppet.command('true', second)}")
+    page.goto(f"/admin/jobs/job/{task['jobs'][0]['id']}/change/")
+    chart = page.get_by_role("img", name="loss")
+
+    expect(chart.locator(".jc-stroke")).to_have_attribute("d", "M0,0 1000,1000")
+    expect(page.get_by_role("img", name=MARKUP).locator(".jc-points")).to_have_attribute("d", "M500,500h0")
+    puppet.let_go()
+    expect(page.get_by_role("heading", name="loss 0.01")).to_be_visible()
+    page.get_by_role("link", name="Log scale").click()
+
+    expect(chart.locator(".jc-value")).to_have_text(["0.01", "0.1", "1", "10", "100"])
+    expect(chart.locator(".jc-stroke")).to_have_attribute("d", "M0,0 500,500 1000,1000")
+    expect(chart.locator(".jc-stroke")).to_be_in_viewport()
+
+
+def test_a_sweeps_table_is_sorted_and_filtered_and_its_lines_follow(page, system):
+    line = """printf '{"step": %s, "loss": %s, "gain": 1}\\n' 0 5 1 "$((20 / N))" >>"$JCS_METRICS\""""
+    fields = {"env": {"N": "${{ params.n }}"}, "sweep": {"n": [10, 0, 2, 9]}, "append_params": False}
+    task = system.client.wait(system.client.run(f'test "$N" != 0 && {line}', **fields))
+    page.goto(f"/admin/jobs/task/{task['id']}/change/")
+    page.get_by_role("link", name="main", exact=True).click()
+    table = page.locator("#members")
+
+    for heading, values in [("n", "0 2 9 10"), ("n", "10 9 2 0"), ("loss", "10 9 2 0"), ("loss", "2 10 9 0")]:
+        with page.expect_navigation():
+            table.get_by_role("link", name=heading, exact=True).click()
+        expect(table.locator("td.jc-of-param")).to_have_text(values.split())
+    expect(page.locator("#overlay .jc-line")).to_have_count(3)
+    expect(page.locator("#overlay .jc-series-0 title")).to_have_text("main.2 n=2")
+    page.get_by_role("link", name="gain").first.click()
+    expect(page.get_by_role("group", name="gain")).to_be_visible()
+    page.get_by_role("link", name="1 failed").click()
+
+    expect(table.locator("td.jc-of-param")).to_have_text(["0"])
+    expect(page.locator("#overlay .jc-line")).to_have_count(0)
+
+
 def test_a_lists_action_asks_first(page, system):
     task = system.client.run("true", hold=True, name="listed")
     page.goto("/admin/jobs/task/?q=listed")
@@ -120,3 +164,47 @@ def test_every_page_of_the_sidebar_opens_with_its_form(page):
         if page.locator("a.addlink").count():
             page.locator("a.addlink").first.click()
             expect(page.locator("#content form").first).to_be_visible()
+
+
+def test_back_after_saving_a_secret_does_not_show_it(page):
+    page.goto("/admin/accounts/secret/add/")
+    page.get_by_label("Name").fill("BACK_KEY")
+    page.get_by_label("Value").fill("do-not-show")
+    press(page, "Save")
+    expect(page.get_by_text("Secret BACK_KEY created.")).to_be_visible()
+
+    page.go_back()
+
+    expect(page.get_by_label("Value")).to_have_value("")
+
+
+def test_a_page_says_that_selected_text_pauses_it(page, system):
+    task = system.client.run("true", hold=True)
+    page.goto(f"/admin/jobs/task/{task['id']}/change/")
+    page.locator(".jc-head .jc-badge").select_text()
+
+    system.client.cancel(task)
+
+    expect(page.get_by_text("Updates are paused while you have text selected.")).to_be_visible()
+    page.evaluate("getSelection().empty()")
+    expect(page.locator(".jc-head .jc-badge")).to_have_text("cancelled")
+    expect(page.locator("#stale")).to_be_hidden()
+
+
+def test_a_member_logs_in_runs_a_task_and_sees_its_use(chromium, system):
+    system.client.create_user("mia", password="a long password")
+    system.client.set_member("mia", "member")
+    with watched_page(chromium, system.url) as page:
+        log_in(page, "a long password", "mia")
+        expect(page.get_by_text("None of your jobs runs.")).to_be_visible()
+        expect(page.get_by_role("link", name="Users")).to_have_count(0)
+
+        submit(page, "name: mias\ncommand: echo hello")
+        page.get_by_role("link", name="main").click()
+        expect(page.locator(".jc-log")).to_have_text("hello\n")
+        page.get_by_role("link", name="Overview").first.click()
+        expect(page.get_by_role("row", name="mias succeeded")).to_be_visible()
+
+        page.get_by_role("link", name="Usage").first.click()
+        page.get_by_role("link", name="CPU", exact=True).click()
+        expect(page.get_by_role("cell", name="mia", exact=True)).to_be_visible()

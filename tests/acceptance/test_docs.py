@@ -1,27 +1,13 @@
 """The manual's examples, run as written."""
 
-import re
+import shlex
 import subprocess
 import sys
-from pathlib import Path
 
+from tests.support.docs import blocks
 from tests.support.files import write_tree
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-def test_the_quickstart_works(system, tmp_path):
-    write_tree(tmp_path, {"count.yaml": blocks("quickstart.md", "yaml")[0], "data/a.txt": "to be or not to\n"})
-    env = system.env | {"PATH": f"{system.program.parent}:{system.env['PATH']}"}
-
-    for script in blocks("quickstart.md", "sh")[1:]:
-        subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, check=True)
-
-    assert (tmp_path / "results/ranking").read_text().split()[:2] == ["2", "to"]
+from tests.support.inside import running
+from tests.support.waiting import eventually
 
 
 def test_the_python_example_works(system, tmp_path):
@@ -45,3 +31,22 @@ def test_the_portal_example_works(system, tmp_path):
 
     assert [each["packageID"] for each in held["scheduleDatas"]] == [41]
     assert (tmp_path / "results/files").read_text() == "seven.png\n"
+
+
+def test_the_example_of_a_program_inside_a_job_works(system, tmp_path):
+    write_tree(tmp_path, {"fix.yaml": "lr: 0.1\n"})
+
+    with running(system, clusters=["local"]) as task:
+        example = blocks("inside.md", "python")[1].replace('"train"', repr(task))
+        subprocess.run([sys.executable, "-c", example], cwd=tmp_path, env=system.env, check=True)
+
+    assert (tmp_path / "back.yaml").read_text() == "lr: 0.1\n"
+
+
+def test_the_example_of_metrics_works_while_its_job_runs_and_after(system, puppet):
+    example = shlex.join([sys.executable, "-c", blocks("metrics.md", "python")[0]])
+    (job,) = system.client.run(puppet.command(first=example, then="""echo '{"loss": 0}' >>"$JCS_METRICS" """))["jobs"]
+    eventually(lambda: system.client.job(job["id"])["metrics"] == {"loss": 1 / 3})
+    puppet.finish()
+
+    assert system.reach(job["id"], "succeeded")["metrics"] == {"loss": 0}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.commands import is_alive
 from tests.support.files import write_tree
-from tests.support.system import System, free_port
+from tests.support.system import AWKWARD_HOME, System, free_port
 from tests.support.waiting import eventually
 
 
@@ -66,20 +66,21 @@ def test_a_bad_setting_is_refused_by_name(system, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_stop_leaves_jobs_running_and_the_next_start_picks_them_up(own_system, puppet):
-    task = own_system.client.run(puppet.command())
-    puppet.await_start()
-    children = psutil.Process(own_system.process.pid).children()
+def test_a_stop_after_the_first_start_leaves_jobs_running_and_the_next_start_picks_them_up(tmp_path, puppet):
+    with System(tmp_path, home=AWKWARD_HOME, from_scratch=True) as system:
+        task = system.client.run(puppet.command())
+        puppet.await_start()
+        children = psutil.Process(system.process.pid).children()
 
-    assert own_system.stop() == 0
-    assert not any(is_alive(child.pid) for child in children)
-    assert puppet.is_running
-    own_system.start()
-    own_system.client.cancel(task)
+        assert system.stop() == 0
+        assert not any(is_alive(child.pid) for child in children)
+        assert puppet.is_running
+        system.start()
+        system.client.cancel(task)
 
-    assert own_system.client.wait(task, 60)["state"] == "cancelled"
-    assert (puppet.starts, puppet.is_running) == (1, False)
-    assert own_system.output.count("password:") == 1
+        assert system.client.wait(task, 60)["state"] == "cancelled"
+        assert (puppet.starts, puppet.is_running) == (1, False)
+        assert system.output.count("password:") == 1
 
 
 @pytest.mark.slow

@@ -9,11 +9,13 @@ from clusters.drivers.ssh import SshDriver
 from clusters.resources import Accelerators, Resources
 from tests.contract.site import SAVED, TRAINER, Site
 from tests.contract.sites.hosts import opened
+from tests.contract.test_metrics import tail
 from tests.lab.docker import Docker, SlurmWithDocker
 from tests.lab.images import APPTAINER_BIN, Podman, apptainer_image
 from tests.lab.rootfs import BUSYBOX, PYTHON
 from tests.support.files import read_tree, write_tree
-from tests.support.system import System
+from tests.support.inside import cluster_of, try_everything
+from tests.support.measuring import HALF_A_SECOND, check_known_load
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
@@ -71,18 +73,31 @@ def site(request, new_config):
         eventually(lambda: not engine.containers(), explain=engine.containers)
 
 
-@pytest.fixture
-def system(tmp_path_factory):
-    with System(tmp_path_factory.mktemp("system")) as running:
-        yield running
-
-
 def on(*sites):
     return pytest.mark.parametrize("site", sites, indirect=True)
 
 
 def with_gpus(count):
     return Resources(cpu=100, accelerators={"gpu": Accelerators(count)})
+
+
+@on("apptainer on ssh", "docker on ssh")
+def test_what_runs_in_the_container_is_measured(site):
+    check_known_load(site)
+
+
+@on("apptainer on ssh", "podman on local")
+def test_a_container_can_write_metrics(site):
+    ref = site.start('echo line >>"$JCS_METRICS"')
+
+    assert (site.finish(ref).has_metrics, tail(site, ref).data) == (True, b"line\n")
+
+
+@on("docker on ssh")
+def test_a_container_that_no_poll_has_measured_still_has_its_processor_time(site):
+    seen = site.finish(site.start(HALF_A_SECOND))
+
+    assert 0.48 <= seen.usage.cpu_seconds < 0.9
 
 
 def test_the_command_runs_inside_the_image_with_its_data_variables_and_secrets(site):
@@ -243,6 +258,14 @@ def test_in_apptainer_the_devices_and_defaults_win_over_the_images_and_survive_a
 @on("apptainer on ssh --containall")
 def test_a_program_in_apptainers_own_namespaces_is_warned(site):
     assert SAVED in site.warned(f"{TRAINER} | tee log")
+
+
+@on("apptainer on slurm", "podman on local", "docker on ssh")
+def test_a_user_gets_into_the_container(site, system, tmp_path):
+    driver = next(name for name, each in DRIVERS.items() if isinstance(site.driver, each))
+    with cluster_of(system, site, driver, setup=site.defaults["cluster_setup"]) as name:
+        image = {name: {"image_reference": site.defaults["image"]}}
+        try_everything(system, tmp_path, is_in_image=True, clusters=[name], per_cluster=image)
 
 
 def test_a_pipeline_runs_in_docker_on_an_ssh_host_and_under_slurm(

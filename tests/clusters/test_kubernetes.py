@@ -102,7 +102,9 @@ def test_an_image_that_cannot_be_pulled_fails_the_job_and_leaves_no_pod(bare):
 def test_a_job_that_outgrows_its_memory_is_out_of_memory(bare):
     ref = bare.start("sleep 1; exec tail /dev/zero", resources=Resources(100, 32 << 20))
 
-    assert bare.finish(ref).cause == Cause.OUT_OF_MEMORY
+    seen = bare.finish(ref)
+    assert seen.cause == Cause.OUT_OF_MEMORY
+    assert seen.usage.peak_with_cache == pytest.approx(bare.launches[-1].resources.memory, rel=0.05)
 
 
 def test_gpus_are_found_and_asked_for_by_type(bare):

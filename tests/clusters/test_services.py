@@ -12,16 +12,19 @@ import openai
 import psutil
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 from clusters.endpoints import port_in
 from tests.clusters.test_deployment import running
 from tests.contract.sites.kubernetes import documented
 from tests.contract.sites.ray import options_of
-from tests.lab.install import CHAT_MODEL, LLAMA_BIN
+from tests.lab.install import APPS_BIN, CHAT_MODEL, LLAMA_BIN
 from tests.lab.rootfs import PYTHON
 from tests.lab.sshd import Sshd
+from tests.support.browser import running_chromium
 from tests.support.compose import ROOT
 from tests.support.services import SteadyLoad
+from tests.support.sites import Visitor
 from tests.support.system import System, free_port
 from tests.support.waiting import eventually
 
@@ -67,6 +70,50 @@ def test_the_openai_client_streams_from_llama_cpp_on_slurm_over_ssh(system, hpc)
     assert tunnels_of(system, hpc)
     client.delete_service("chat")
     system.reach({"id": instance["job"]}, "cancelled")
+
+
+WRITE_CURVE = """import os
+from tensorboard.summary import Writer
+writer = Writer("runs")
+for step in range(20): writer.add_scalar("loss", 1 / (step + 1), step)
+writer.close()
+print("ran in Slurm job", os.environ["SLURM_JOB_ID"])"""
+
+
+def test_jupyterlab_runs_a_cell_and_tensorboard_draws_its_curve_on_slurm_over_ssh(system, hpc, tmp_path):
+    client, board = system.client, "board=tensorboard --logdir runs --port $PORT --reload_interval 1 --load_fast false"
+    options = ["--cluster", hpc, "--setup", f"PATH={APPS_BIN}:$PATH; export HOME={tmp_path}", "--app", board]
+    link = system.jcs("notebook", "--no-install", "--name", "lab", *options, timeout=180).stdout.strip()
+    attempt, asked = client.job("lab")["attempts"][0], []
+
+    with running_chromium() as chromium:
+        (lab := chromium.new_page()).on("request", lambda request: asked.append(request.url))
+        lab.goto(link)
+        lab.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
+        expect(lab.get_by_text("| Idle")).to_be_visible()
+        lab.locator(".jp-Cell .cm-content").fill(WRITE_CURVE)
+        lab.keyboard.press("Shift+Enter")
+        expect(lab.locator(".jp-OutputArea").first).to_contain_text(f"ran in Slurm job {attempt['external_id']}")
+
+        (page := chromium.new_page()).goto(system.jcs("open", "lab", "board").stdout.strip())
+        tags = "fetch('/data/plugin/scalars/tags').then(answer => answer.text())"
+        eventually(lambda: page.title() == "TensorBoard" and "loss" in page.evaluate(tags))
+        page.goto(client.job("lab")["apps"][0]["url"] + "?fresh#scalars")
+        curve = page.locator("tf-scalar-card .line-plot path.line").last
+        expect(curve).to_have_attribute("d", re.compile(r"M[^L]+(L[^L]+){19}$"))
+
+        # The cluster's other users reach the port, but have no token.
+        port = client.exec("lab", 'cat "$JCS_APPS/notebook.port"').stdout.decode().strip()
+        direct = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {port}); c.request('GET', '/api/kernels')"
+        assert client.exec("lab", ["python", "-c", f"{direct}; print(c.getresponse().status)"]).stdout == b"403\n"
+        lab.get_by_role("menuitem", name="File").click()
+        lab.locator(".lm-Menu").get_by_text("Shut Down", exact=True).click()
+        lab.get_by_role("button", name="Shut Down", exact=True).click()
+        job = system.reach("lab", "succeeded")
+
+    client.pull(job["output"], tmp_path / "out")
+    assert {each.name for each in (tmp_path / "out").iterdir()} >= {"Untitled.ipynb", "runs"}
+    assert {urlsplit(url).netloc for url in asked if url.startswith("http")} == {urlsplit(link).netloc}
 
 
 def test_redirects_and_websockets_pass_through_the_example_nginx(serve, system, tmp_path):
@@ -127,6 +174,10 @@ def test_a_service_answers_from_real_pods(serve, add, new_kubernetes_cluster, st
     assert not {"authorization", "expect"} & set(seen["headers"])
     assert served.call("x?status=503").json()["path"] == "/x?status=503"
     check_redirects_and_websockets(served)
+    visitor = Visitor(served.client.service_link(served.name))
+    script = re.search('src="(.*?)"', visitor.get("/page").text)[1]  # The proxy has rewritten it.
+    seen = visitor.get(script, headers={"Authorization": "Bearer own"}).json()
+    assert (seen["path"], seen["headers"].get("authorization")) == ("/static/app.js?v=1", None)
     assert served.ready(2, timeout=120)[0]["accelerator"].endswith(":1")
     if not volume:
         check_a_kill_under_load(served)

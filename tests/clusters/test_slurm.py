@@ -167,6 +167,7 @@ def test_running_out_of_memory_is_no_success_even_with_exit_code_0(site):
     seen = site.finish(ref)
 
     assert (seen.cause, seen.exit_code) == (Cause.OUT_OF_MEMORY, 0)
+    assert seen.usage.peak_with_cache == pytest.approx(64 << 20, rel=0.05)
 
 
 def test_one_rank_that_runs_out_of_memory_is_not_taken_for_the_commands_failure(site):

@@ -7,6 +7,7 @@ import pytest
 from tests.contract.sites.ray import options_of
 from tests.support.files import read_tree, write_tree
 from tests.support.releases import RELEASES, source_of
+from tests.support.repositories import repository
 from tests.support.system import System
 
 pytestmark = [pytest.mark.clusters, pytest.mark.timeout(400)]
@@ -14,7 +15,7 @@ pytestmark = [pytest.mark.clusters, pytest.mark.timeout(400)]
 
 @pytest.fixture(params=RELEASES)
 def system(request, tmp_path):
-    with System(tmp_path, PYTHONPATH=source_of(request.param, tmp_path)) as running:
+    with System(tmp_path, from_scratch=True, PYTHONPATH=source_of(request.param, tmp_path)) as running:
         yield running
 
 
@@ -48,19 +49,47 @@ def test_jobs_that_wait_stop_or_have_ended_go_on_from_there_after_an_upgrade(sys
     assert (client.wait(stopping, 60)["state"], puppet.starts) == ("cancelled", 1)
 
 
-def test_the_releases_client_works_with_this_server(system, tmp_path):
-    old = {"PYTHONPATH": system.env["PYTHONPATH"]}
+def test_a_releases_tasks_are_found_by_this_client_and_resumed_after_an_upgrade(system):
+    command = 'echo x >>"$JCS_CHECKPOINT/runs"; cat "$JCS_CHECKPOINT/runs"; exit 1'
+    _, last = (system.client.wait(system.client.run(command, name="train"), 60) for _ in range(2))
+    ours = {"PYTHONPATH": ""}
+    assert system.jcs("logs", "train", env=ours).stdout == "x\n"
+    assert "too old" in system.jcs("rerun", "train", code=1, env=ours).stderr
+
     upgrade(system)
-    write_tree(tmp_path / "code", {"weights": "42"})
-    (tmp_path / "task.yaml").write_text(
-        '{name: old, command: cp weights "$JCS_OUTPUT", inputs: {code: code}, output: made}'
+    rerun = system.client.wait(system.client.rerun("train@latest", resume=True), 60)
+
+    assert (rerun["rerun_of"], system.client.logs("train@latest")) == (last["id"], "x\nx\n")
+    assert system.client.logs(system.client.wait(system.client.retry(last), 60)) == "x\nx\n"
+
+
+def check_a_round_trip(system, name, env):
+    """Push, run and pull with the client that `env` chooses."""
+    write_tree(system.folder / "code", {"weights": name})
+    (system.folder / "task.yaml").write_text(
+        f'{{name: {name}, command: cp weights "$JCS_OUTPUT", inputs: {{code: code}}, output: made}}'
     )
 
-    for words in ("package push code code", "submit task.yaml", "wait old", "show old", "package pull made back"):
-        system.jcs(*words.split(), env=old)
+    for words in ("package push code code", "submit task.yaml --wait", f"show {name}", f"package pull made {name}"):
+        system.jcs(*words.split(), env=env)
 
-    assert "succeeded" in system.jcs("list", env=old).stdout
-    assert read_tree(tmp_path / "back") == {"weights": (b"42", False)}
+    assert "succeeded" in system.jcs("list", env=env).stdout
+    assert read_tree(system.folder / name) == {"weights": (name.encode(), False)}
+
+
+def test_a_client_and_a_server_of_different_releases_work_together_or_say_which_to_upgrade(system):
+    old, new = {"PYTHONPATH": system.env["PYTHONPATH"]}, {"PYTHONPATH": ""}
+
+    check_a_round_trip(system, "new", new)
+    assert "succeeded" in system.jcs("show", "new/main", env=new).stdout
+    repository(system.folder / "project", {".env": "KEY=1"})
+    noted = system.jcs("run", "--code", "project", "--input", "all=./project", "--", "true", env=new)
+    assert "private_files" in noted.stderr
+    for words, code in [("run --with numpy -- true", 2), ("cluster check local --run", 1)]:
+        assert "upgrade the server" in system.jcs(*words.split(), code=code, env=new).stderr.lower()
+
+    upgrade(system)
+    check_a_round_trip(system, "old", old)
 
 
 def as_a_sites_own(drivers, folder):
@@ -88,6 +117,8 @@ def test_a_driver_that_was_written_for_the_release_works_unchanged(release, slur
         command = 'echo "rank $JCS_NODE_RANK" && cp weights "$JCS_OUTPUT"'
         made = client.run(command, clusters=["pbs"], inputs={"code": "code"}, output="made")
         puppet.await_start()
+        system.reach(doomed, "running")
+        assert "driver has no way into running jobs" in system.jcs("exec", doomed["name"], code=1).stderr
         client.cancel(doomed)
 
         assert [client.wait(task, 90)["state"] for task in (made, doomed)] == ["succeeded", "cancelled"]
@@ -116,6 +147,8 @@ def test_jobs_under_the_releases_wrapper_finish_after_an_upgrade(
     assert "warnings" not in system.client.task(task)
 
     upgrade(system)
+    for name in ("local", hpc, clusters[-1]):
+        assert system.client.exec(f"{task['name']}/{name}", "cat weights").stdout == b"42"
     training.let_go()
     system.client.cancel(stopped)
 

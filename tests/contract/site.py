@@ -1,5 +1,6 @@
 import secrets
 import shlex
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,10 @@ class Site:
     def evict(self, ref, puppet):
         """Do what the cluster does when it wants a node back."""
         puppet.process().parent().terminate()
+
+    def entrance(self):
+        """A context that gives the fields which the cluster needs, for users to get into its jobs."""
+        return nullcontext({})
 
     def launch(self, command, nodes=1, **fields):
         key = f"jcstest-{len(self.launches)}-1-{secrets.token_hex(4)}"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from uuid import uuid4
 
 import psutil
-import pytest
 
 from clusters.drivers.base import Cause, Status
 from tests.support.files import write_tree
@@ -19,12 +18,14 @@ def test_a_probe_finds_a_node_with_cpus_and_memory(site):
     assert site.nodes[0].problem == ""
 
 
-@pytest.mark.parametrize("code", [0, 7, 127, 143, 255])
-def test_the_exit_code_is_reported(site, code):
-    seen = site.finish(site.start(f"exit {code}"))
+def test_the_exit_code_is_reported(site):
+    refs = {code: site.start(f"exit {code}") for code in (0, 7, 127, 143, 255)}
 
-    assert (seen.cause, seen.exit_code) == (Cause.EXITED, code)
-    assert seen.started_ago >= seen.finished_ago >= 0
+    for code, ref in refs.items():
+        seen = site.finish(ref)
+
+        assert (seen.cause, seen.exit_code) == (Cause.EXITED, code)
+        assert seen.started_ago >= seen.finished_ago >= 0
 
 
 def test_a_key_that_was_never_submitted_is_absent(site):

@@ -38,6 +38,7 @@ exec {setsid} "$@"
 class Installation:
     def __init__(self, folder: Path, **settings):
         self.folder, self.journal, self.shims = folder, folder / "journal", folder / "shims"
+        self.steps = folder / "steps"  # A second journal, of what trainers found and saved.
         self.disk = folder / "disk"  # A small one, so that it can be filled.
         self.workdirs = {name: (self.disk if name == ON_SMALL_DISK else folder) / name for name in CAPACITY}
         self.system = System(
@@ -45,6 +46,7 @@ class Installation:
             JCS_LEASE=f"{LEASE}s",
             JCS_RETRY_DELAY="0s",
             JCS_KEEP_FAILED_OUTPUT="0s",
+            JCS_KEEP_CHECKPOINTS="0s",
             PATH=f"{self.shims}:{os.environ['PATH']}",
             **settings,
         )
@@ -89,6 +91,7 @@ class Installation:
 
     def _prepare_folder(self):
         self.journal.touch()
+        self.steps.touch()
         (self.folder / "tried").mkdir()
         self.shims.mkdir()
         shim = self.shims / "setsid"
@@ -103,7 +106,8 @@ class Installation:
         }
         self.client.apply(
             *({"kind": "Cluster", "name": n, "workdir": str(self.workdirs[n]), **own} for n, own in drivers.items()),
-            {"kind": "Queue", "name": TIGHT_QUEUE, "quota": {"cpu": QUOTA}},
+            {"kind": "Queue", "name": TIGHT_QUEUE, "quota": {"cpu": QUOTA}, "min_run": "1s"},
+            {"kind": "Queue", "name": "default", "min_run": "1s"},
         )
         self.client.push(write_tree(self.folder / "trail", {"trail": TRAIL}), "trail")
 

@@ -2,10 +2,13 @@
 
 import random
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from jcs_client import JcsError
+from jcs_client import ApiError, JcsError
 from jcs_client.tasks import FINAL
 from jcs_client.transport import is_temporary
 from tests.faults.installation import CAPACITY, TIGHT_QUEUE
@@ -14,6 +17,7 @@ from tests.support.waiting import eventually
 _JOB = Path(__file__).with_name("job.sh")
 _IN_FLIGHT = 30  # Tasks.
 _CANCELLED = 0.1
+_TRAINER_STEPS, _MOVES_OF_EACH = 10, 2
 
 
 @dataclass
@@ -51,6 +55,8 @@ class Portal:
         self._site, self._client, self._chance = site, site.client, random.Random(seed)
         self.tasks, self.jobs = {}, {}
         self.first_results = {}  # By job id: what it showed when it was first seen to have ended.
+        self.stored_steps = defaultdict(list)  # By job id: the files of each stored checkpoint that was fetched.
+        self._moves_left, self._mover = {}, random.Random(seed)
         self._to_cancel = {}  # By the number of the task that it is cancelled after.
 
     def offer(self):
@@ -64,7 +70,9 @@ class Portal:
         for index, (job_id, (kind, fate)) in enumerate(zip(ids, fates, strict=True)):
             reads = ids[index - 1] if index and kind == "writer" else None
             self.jobs[job_id] = Accepted(job_id, kind, document["queue"], fate, reads)
-        if fates[0][0] == "endless" or self._chance.random() < _CANCELLED:
+        if fates[0][0] == "trainer":
+            self._moves_left[ids[0]] = _MOVES_OF_EACH
+        elif fates[0][0] == "endless" or self._chance.random() < _CANCELLED:
             self._to_cancel.setdefault(number + self._chance.choice([0, 1, 3, 10, 30]), []).append(task["id"])
         for doomed in self._to_cancel.pop(number, []):
             self._cancel(doomed)
@@ -78,6 +86,35 @@ class Portal:
         for job in patiently(lambda: self._client.jobs(state=sorted(FINAL), limit=30)):
             self.first_results.setdefault(job["id"], result_of(job))
 
+    def move_trainers(self):
+        """Read what the store has of each trainer that runs, and then move it."""
+        for job in patiently(lambda: self._client.jobs(state=["running"])):
+            if job["id"] in self._moves_left and job["checkpoint"]:
+                patiently(partial(self._read_checkpoint, job))
+            if self._moves_left.get(job["id"]) and self._mover.random() < 0.5:
+                patiently(partial(self._move, job))
+
+    def read_last_checkpoints(self):
+        for job in (patiently(partial(self._client.job, each)) for each in self._moves_left):
+            if job["checkpoint"]:
+                patiently(partial(self._read_checkpoint, job))
+
+    def _read_checkpoint(self, job):
+        version = self._client._call("POST", f"jobs/{job['id']}/checkpoint/package/")
+        with TemporaryDirectory() as folder:
+            self._client.pull(version["reference"], folder)
+            files = {str(path.relative_to(folder)): path.read_text() for path in Path(folder).glob("step-*/*")}
+        self.stored_steps[job["id"]].append(files)
+
+    def _move(self, job):
+        try:
+            self._client.move(job, self._mover.choice(sorted(CAPACITY.keys() - {job["cluster"]})))
+        except ApiError as error:
+            if error.status != 409:  # It has ended, or that cluster is down.
+                raise
+        else:
+            self._moves_left[job["id"]] -= 1
+
     def _has_room(self):
         return len(patiently(lambda: self._client.tasks(state=["queued", "running"]))) < _IN_FLIGHT
 
@@ -90,7 +127,8 @@ class Portal:
         """Its document, and each job's kind and fate."""
         chance, job, trail = self._chance, self._job, {"dataset": "trail"}
         succeeds = "succeeded"
-        match chance.choices(["plain", "sweep", "pipeline", "flaky", "failing", "endless"], [6, 3, 4, 2, 2, 1])[0]:
+        weights = {"plain": 6, "sweep": 3, "pipeline": 4, "flaky": 2, "failing": 2, "trainer": 2, "endless": 1}
+        match chance.choices(list(weights), list(weights.values()))[0]:
             case "plain":
                 jobs, fates = [job("plain")], [("plain", succeeds)]
             case "sweep":
@@ -104,14 +142,18 @@ class Portal:
             case "failing":
                 jobs = [job("failing", name="a"), job("plain", after=["a"])]
                 fates = [("failing", "failed"), ("plain", "skipped")]
+            case "trainer":
+                jobs = [job("trainer", checkpoint={"every": "1s"}, clusters=sorted(CAPACITY), preemptible=True)]
+                fates = [("trainer", succeeds)]
             case _:
                 jobs, fates = [job("endless")], [("endless", "cancelled")]
         # An endless job in the tight queue could hold up all that must be submitted before it is cancelled.
-        is_tight = chance.random() < 0.25 and fates[0][0] != "endless"
-        return {"queue": TIGHT_QUEUE if is_tight else "default", "jobs": jobs}, fates
+        is_tight = chance.random() < {"endless": 0, "trainer": 0.5}.get(fates[0][0], 0.25)
+        priority = "low" if fates[0][0] == "trainer" else "normal"
+        return {"queue": TIGHT_QUEUE if is_tight else "default", "priority": priority, "jobs": jobs}, fates
 
     def _job(self, kind, **fields):
-        seconds = 3600 if kind == "endless" else self._chance.choice([0, 0, 0.1, 0.5, 1.5])
+        seconds = {"endless": 3600, "trainer": _TRAINER_STEPS}.get(kind) or self._chance.choice([0, 0, 0.1, 0.5, 1.5])
         command = "exec " + shlex.join(map(str, ["sh", _JOB, self._site.folder, kind, seconds]))
         clusters = self._chance.sample(sorted(CAPACITY), self._chance.choice([1, 2, 3]))
         return {"command": command, "clusters": clusters, **fields}

@@ -24,6 +24,9 @@ class Report:
     starts: Counter  # By cluster.
     faults: Counter
     most_under_quota: int
+    resumed_elsewhere: int  # Attempts that found a checkpoint from another cluster.
+    checkpoints_read: int  # From the store.
+    preemptions: int
     seconds: float
     problems: list
 
@@ -46,12 +49,16 @@ class Run:
         for each in (*strikers, *others):
             each.result()
         self._settle()
+        self._portal.read_last_checkpoints()
         verdict = Verdict(self._site, self._portal)
         return Report(
             Counter(job["state"] for job in verdict.stored.values()),
             Counter(entry.cluster for entry in verdict.journal if entry.what == "started"),
             self._struck,
             verdict.most_in_queue[TIGHT_QUEUE],
+            verdict.resumed_elsewhere(),
+            sum(map(len, self._portal.stored_steps.values())),
+            verdict.preemptions(),
             time.monotonic() - began,
             verdict.problems(),
         )
@@ -70,6 +77,7 @@ class Run:
     def _watch(self):
         while not self._is_over.wait(1):
             self._portal.note_results()
+            self._portal.move_trainers()
 
     def _strike(self, group):
         chance = random.Random(f"{self._seed} {group[0].__name__}")

@@ -1,5 +1,6 @@
 """Each check yields a sentence for every broken promise that it finds."""
 
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from tests.faults.journal import most_at_once, read_journal
 from tests.faults.portal import result_of
 
 _RESULTS = ("succeeded", "failed", "broke")
+_REQUEUED = ("moving", "preempted")
 
 
 def leftovers(site):
@@ -24,19 +26,58 @@ def leftovers(site):
                 yield f"Process {process.pid} of a job is left."
 
 
+def broken_resumes(entries):
+    """No cluster is lost for good here, so each attempt must find the last step that any had saved."""
+    newest = Counter()
+    for entry in entries:
+        what, step = entry.what.split(":")
+        if what == "torn":
+            yield f"Attempt {entry.attempt} of job {entry.job} found step {step} torn."
+        elif int(step) < newest[entry.job]:
+            yield f"Attempt {entry.attempt} of job {entry.job} went back from step {newest[entry.job]} to {step}."
+        newest[entry.job] = int(step)
+
+
+def broken_copies(copies_by_job):
+    for job, copies in copies_by_job.items():
+        newest = 0
+        for files in copies:
+            step = max((int(re.search(r"\d+", path)[0]) for path in files), default=0)
+            if step and [files.get(f"step-{step}/{name}") for name in "ab"] != [f"{step}\n"] * 2:
+                yield f"The store had a torn checkpoint of job {job}: {files}."
+            if step < newest:
+                yield f"The stored checkpoint of job {job} went back from step {newest} to {step}."
+            newest = step
+
+
 class Verdict:
     def __init__(self, site, portal):
         self._site, self._portal = site, portal
         self.journal = read_journal(site.journal)
         self.stored = {job["id"]: job for job in site.client.jobs()}
+        self._steps = read_journal(site.steps)
         self._notes = defaultdict(list)
         for entry in self.journal:
             self._notes[entry.job].append(entry)
         self.most_in_queue = most_at_once(self.journal, lambda entry: self.stored[entry.job]["queue"])
 
     def problems(self):
-        checks = (self._lost, self._repeats, self._excess, self._changes, self._wrong_results)
+        checks = (self._lost, self._repeats, self._excess, self._changes, self._wrong_results, self._checkpoints)
         return [*(problem for check in checks for problem in check()), *leftovers(self._site)]
+
+    def resumed_elsewhere(self):
+        count, saved_on = 0, {}
+        for entry in self._steps:
+            count += entry.what.startswith("found") and saved_on.get(entry.job, entry.cluster) != entry.cluster
+            if entry.what.startswith("saved"):
+                saved_on[entry.job] = entry.cluster
+        return count
+
+    def preemptions(self):
+        return sum(bool(each["preempted_by"]) for job in self.stored.values() for each in job["attempts"])
+
+    def _checkpoints(self):
+        return [*broken_resumes(self._steps), *broken_copies(self._portal.stored_steps)]
 
     def _both(self):
         return [(job, self.stored[job.id]) for job in self._portal.jobs.values() if job.id in self.stored]
@@ -64,7 +105,9 @@ class Verdict:
             if count > 1:
                 yield f"Attempt {attempt} of job {job} started {count} times."
         for job, entries in self._notes.items():
-            if any(entry.what in _RESULTS and entry.attempt != entries[-1].attempt for entry in entries):
+            # A program that is warned as it finishes is run again, since its exit code may mean only that it saved.
+            warned = {each["number"] for each in self.stored[job]["attempts"] if each["reason"] in _REQUEUED}
+            if any(entry.what in _RESULTS and entry.attempt not in {*warned, entries[-1].attempt} for entry in entries):
                 yield f"Job {job} ran again after it had its result."
 
     def _excess(self):

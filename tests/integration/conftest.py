@@ -12,13 +12,16 @@ from django.test import Client, TransactionTestCase
 from jcs_common.runtime.home import Home
 from jcs_project import defaults
 from jobs.models import Job, Task
+from jobs.states import FINAL
 from tests.integration.harness import Api, Scheduler
+from tests.support.databases import add_migrated_database
 from tests.support.servers import running_servers
 
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
     """pytest-django asks for this just before it creates the test database."""
+    add_migrated_database(Home.locate())
     with running_servers(Home.locate()), mock.patch.object(TransactionTestCase, "_fixture_teardown", _empty_tables):
         yield
 
@@ -42,6 +45,12 @@ def _new_installation(transactional_db, settings, tmp_path):
         for state, count in counts.items()
     }
     assert kept == Counter(Job.objects.values_list("task", "state"))
+    excused = Counter(Job.objects.filter(is_excused=True, state__in=FINAL).values_list("task", "state"))
+    assert excused == {
+        (task, state): count
+        for task, counts in Task.objects.values_list("pk", "excused")
+        for state, count in counts.items()
+    }
 
 
 @pytest.fixture

@@ -10,13 +10,16 @@ from django.test import Client
 from accounts.tokens import issue_token
 from clusters import health
 from clusters.models import Cluster, Health
+from experiments import admission
+from experiments.metrics import reading
+from experiments.models import JobMetrics
 from inference import checking, reconciling
 from inference.models import Checkup
-from jobs.models import Attempt
+from jobs.models import Attempt, CheckpointFolder
 from jobs.states import FINAL, Phase
-from jobs.steps import clean, collect, gather, launch, loop, place, poll, stage, sync
+from jobs.steps import build, clean, collect, gather, launch, loop, place, poll, restore, save, stage, sync
 from storage import cache
-from storage.models import Copy
+from storage.models import Build, Copy
 from storage.sizes import SizeClass
 from tests.support.waiting import eventually
 
@@ -92,14 +95,31 @@ def cluster(name="local"):
     return Cluster.objects.get(name=name)
 
 
+def poll_and_read(where):
+    poll.poll(where, reading.Reader())
+    reading.read_running(where)
+
+
 def stage_any(where):
-    for size in SizeClass:
-        stage.stage(where, size)
+    # With nothing to stage, these calls would still take over a third of a tick.
+    if Copy.objects.filter(due_at__isnull=False).exists():
+        for size in SizeClass:
+            stage.stage(where, size)
 
 
 def collect_any(where):
     for size in SizeClass:
         collect.collect(where, size)
+
+
+def save_any(where):
+    for size in SizeClass:
+        save.save(where, size)
+
+
+def restore_any(where):
+    for size in SizeClass:
+        restore.restore(where, size)
 
 
 def skip_waits():
@@ -108,7 +128,9 @@ def skip_waits():
     Cluster.objects.filter(poll_every=None).update(poll_due_at=None)
     waiting = Attempt.objects.filter(due_at__isnull=False, lease_token=None)
     waiting.exclude(phase=Phase.CLEANING, failures=0).update(due_at=Now())
-    Copy.objects.filter(due_at__isnull=False, lease_token=None).update(due_at=Now())
+    JobMetrics.objects.filter(due_at__isnull=False).update(due_at=Now())
+    for model in (Copy, Build, CheckpointFolder):
+        model.objects.filter(due_at__isnull=False, lease_token=None).update(due_at=Now())
 
 
 class Scheduler:
@@ -127,8 +149,20 @@ class Scheduler:
         for each in health.contactable().exclude(health=Health.HEALTHY):
             sync.sync(each)
         gather.gather()
+        admission.admit()
         place.place()
-        for step in (stage_any, launch.launch, poll.poll, collect_any, clean.clean, cache.remove_evicted):
+        for step in (
+            restore_any,
+            save_any,
+            restore_any,
+            stage_any,
+            build.build,
+            launch.launch,
+            poll_and_read,
+            collect_any,
+            clean.clean,
+            cache.remove_evicted,
+        ):
             for each in health.contactable():
                 step(each)
 

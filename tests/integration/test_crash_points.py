@@ -13,11 +13,12 @@ from django.db import connection
 from django.db.models.functions import Now
 
 from clusters.shells.base import Shell
-from jobs.models import Attempt, Sweep
+from jobs.models import Attempt, CheckpointFolder, Sweep
 from jobs.states import FINAL, Phase
-from jobs.steps import clean, collect, gather, launch, poll, stage, sync
+from jobs.steps import clean, collect, gather, launch, poll, restore, save, stage, sync
 from storage import cache
 from storage.models import Copy
+from storage.sizes import SizeClass
 from storage.stores.folder import FolderObjects
 from tests.integration.harness import cluster
 from tests.support.files import write_tree
@@ -43,7 +44,7 @@ class Crash:
         child.join()
         assert child.exitcode in (0, -signal.SIGKILL)
         self.has_happened = bool(child.exitcode)
-        for model in (Attempt, Copy, Sweep):
+        for model in (Attempt, CheckpointFolder, Copy, Sweep):
             model.objects.filter(lease_token__isnull=False).update(due_at=Now())
         return None
 
@@ -132,8 +133,9 @@ def live_through(scheduler, api, folder, puppet):
     ids=lambda step: step.__name__,
 )
 def test_a_step_that_is_killed_at_any_call_loses_nothing(
-    scheduler, api, new_puppet, tmp_path, monkeypatch, step, moment
+    scheduler, api, new_puppet, tmp_path, monkeypatch, settings, step, moment
 ):
+    settings.JCS_KEEP_CHECKPOINTS_SECONDS = 0
     for number in itertools.count():
         monkeypatch.setattr(f"{step.__module__}.{step.__name__}", crash := Crash(step, moment, number))
         live_through(scheduler, api, tmp_path / f"round-{number}", new_puppet())
@@ -141,3 +143,39 @@ def test_a_step_that_is_killed_at_any_call_loses_nothing(
             break
 
     assert number > 0
+
+
+class Crashes:
+    """Kills a step at its first call, then at its second, and so on, until a run gets through; then begins again.
+
+    Each number is tried twice, since what a killed run has done shortens the next.
+    """
+
+    def __init__(self, step, moment, work):
+        self._step, self._moment, self._work, self._in_a_row, self.count = step, moment, work, 0, 0
+
+    def __call__(self, where, size):
+        if size == SizeClass.SMALL and self._work(where).exists():
+            (crash := Crash(self._step, self._moment, self._in_a_row // 2))(where, size)
+            self._in_a_row = self._in_a_row + 1 if crash.has_happened else 0
+            self.count += crash.has_happened
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_checkpoint_follows_its_job_though_its_steps_are_killed_at_any_call(scheduler, api, monkeypatch, moment):
+    folders, attempts = CheckpointFolder.objects.exclude(due_at=None), Attempt.objects.filter(awaits_checkpoint=True)
+    monkeypatch.setattr(save, "save", Crashes(save.save, moment, lambda on: folders.filter(attempt__cluster=on)))
+    monkeypatch.setattr(restore, "restore", Crashes(restore.restore, moment, lambda on: attempts.filter(cluster=on)))
+    job = scheduler.run("""cd "$JCS_CHECKPOINT"; [ $JCS_ATTEMPT = 1 ] || exec stat -c '%n %Y %s' state
+        echo kept >state; touch -d @1000 state; exit 1""")
+    scheduler.add_cluster("other")
+    api.post(f"jobs/{job['id']}/retry/")
+    api.post(f"jobs/{job['id']}/move/", {"cluster": "other"})
+
+    job = scheduler.finish(job)
+    scheduler.until(lambda: not folders.exists())
+
+    assert (job["cluster"], len(job["attempts"]), job["warnings"], api.log(job)) == ("other", 2, [], "state 1000 5\n")
+    left = [Path(cluster().workdir, "checkpoints"), Path(cluster("other").workdir, "incoming")]
+    assert [path for each in left for path in each.iterdir()] == []
+    assert min(save.save.count, restore.restore.count) > 5

@@ -67,7 +67,8 @@ def test_per_cluster_fields_apply_only_on_their_cluster(scheduler, api):
     assert api.log(scheduler.run("echo plain", **fields)) == "other --a=1 --b=2\n"
 
 
-def test_nothing_of_a_succeeded_job_is_left_on_the_cluster(scheduler):
+def test_nothing_of_a_succeeded_job_is_left_on_the_cluster(scheduler, settings):
+    settings.JCS_KEEP_CHECKPOINTS_SECONDS = 0
     scheduler.run('touch "$JCS_CHECKPOINT/state" "$JCS_OUTPUT/file" scratch')
 
     scheduler.until(lambda: Attempt.objects.get().phase == "closed")

@@ -108,3 +108,67 @@ def test_a_bad_sweep_is_refused_before_it_is_expanded(api):
     ]
     cases = [({"command": "true"} | fields, *rest) for fields, *rest in cases]
     check_refusals(api, "tasks/", [*cases, ({"jobs": clash}, "repeated_name", "jobs.1.name", "member of the sweep")])
+
+
+def test_a_list_of_settings_changes_the_params_and_a_range_stops_before_its_end(scheduler, api):
+    listed = "command: echo\nparams: {lr: 1}\nsweep: [{lr: 0.10, depth: 2}, {tag: null}, {}]"
+    counted = "command: echo\nsweep: {seed: {range: [10, 0, -5]}}"
+
+    jobs = [scheduler.finish_task(api.post("tasks/", text, status=201)).values() for text in (listed, counted)]
+
+    assert [[api.log(job) for job in each] for each in jobs] == [
+        ["--lr=0.10 --depth=2\n", "--lr=1 --tag=null\n", "--lr=1\n"],
+        ["--seed=10\n", "--seed=5\n"],
+    ]
+    assert [job["spec"]["params"] for job in jobs[0]] == [
+        {"lr": "0.10", "depth": "2"},
+        {"lr": "1", "tag": "null"},
+        {"lr": "1"},
+    ]
+
+
+def test_max_running_admits_members_in_order_and_holds_for_retries(scheduler, api, new_puppet):
+    puppets = [new_puppet() for _ in range(4)]
+    scripts = [each.command(then='[ "$JCS_ATTEMPT" != 1 ]' if each is puppets[0] else ":") for each in puppets]
+    task = api.submit(command='sh -c "${{ params.script }}"', sweep={"script": scripts}, max_running=2)
+
+    def settle(*expected):
+        def states():
+            return tuple(job["state"] for job in api.get(f"tasks/{task['id']}/")["jobs"])
+
+        scheduler.until(lambda: states() == expected, states)
+        scheduler.tick()
+        assert states() == expected
+
+    settle("running", "running", "waiting", "waiting")
+    assert api.job(task["jobs"][2])["message"] == "Waiting for its turn in its sweep."
+    puppets[0].let_go()
+    settle("failed", "running", "running", "waiting")
+    api.post(f"tasks/{task['id']}/retry/")
+    settle("waiting", "running", "running", "waiting")
+    for each in puppets:
+        each.let_go()
+    settle(*["succeeded"] * 4)
+
+
+def test_bad_ranges_settings_and_limits_are_refused_with_their_place(api):
+    def task(sweep, **more):
+        return {"command": "echo", "sweep": sweep, **more}
+
+    check_refusals(
+        api,
+        "tasks/",
+        [
+            (task({"n": {"range": [5, 5]}}), "invalid", "sweep.n.range", "This range is empty"),
+            (task({"n": {"range": [0, 5, 0]}}), "invalid", "sweep.n.range", "a step other than 0"),
+            (task({"n": {"range": [0, 0.5]}}), "invalid", "sweep.n.range.1", "whole number"),
+            (task({"n": {"rnage": [0, 5]}}), "unknown_key", "sweep.n.rnage", "range"),
+            (task({"n": {"range": [0, 10**17]}}), "limit_exceeded", "sweep", "over 10¹⁵"),
+            (task([]), "invalid", "sweep", "cannot be empty"),
+            (task([{"a": 1}, 2]), "invalid", "sweep.1", "Expected a mapping"),
+            (task([{"a": [1, 2]}]), "invalid", "sweep.0.a", "single value"),
+            (task([{"a": 1}, {"b": 1}], command="echo ${{ params.a }}"), "invalid", "command", "'a'"),
+            (task({}, max_running=2), "invalid", "max_running", "neither"),
+            (task({"n": [1]}, max_running=0), "invalid", "max_running", "greater than or equal to 1"),
+        ],
+    )

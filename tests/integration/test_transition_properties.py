@@ -18,11 +18,12 @@ from clusters.errors import OutcomeUnknown, Rejected, Unavailable
 from clusters.models import Cluster
 from clusters.resources import Node
 from events.models import Event
+from experiments.admission import admit
 from jcs_common.errors import Conflict
 from jobs.models import Attempt, Dependency, Job, Task
 from jobs.services.submit import submit
 from jobs.states import FINAL, HOLDS_CAPACITY, JOB_MOVES, LIVE, RETRY_MOVES, Phase, task_state
-from jobs.steps import clean, collect, launch, loop, place, poll, sync
+from jobs.steps import clean, collect, launch, loop, place, poll, restore, sync
 from jobs.transitions import endings, requests
 from jobs.transitions.unit_of_work import attempts_transition
 from tests.integration.harness import cluster, skip_waits
@@ -31,12 +32,22 @@ QUOTA = 3
 _QUEUED, _RUNNING = Observation(Status.QUEUED, "h"), Observation(Status.RUNNING, "h")
 _SUCCESS = Observation(Status.FINISHED, "h", Cause.EXITED, 0)
 _ENDS = [_SUCCESS, *(Observation(Status.FINISHED, "h", cause, 1) for cause in Cause if cause != Cause.PEER_FAILED)]
+_SEARCH = {"space": {"n": {"int": [0, 9]}}, "trials": 2, "minimize": "loss"}
 _TASKS = [
     {"command": "x"},
     {"command": "x", "retries": 1},
     {"command": "x", "hold": True},
     {"jobs": [{"name": "a", "command": "x"}, {"command": "x", "after": ["a"]}]},
     {"jobs": [{"name": "a", "command": "x", "sweep": {"n": [1, 2]}}, {"command": "x", "after": ["a"]}]},
+    {
+        "jobs": [
+            {"name": "a", "command": "x", "sweep": {"n": [1, 2]}, "max_running": 1},
+            {"name": "b", "command": "x", "after": ["a"], "when": "failure"},
+            {"name": "c", "command": "x", "after": ["a", "b"]},
+            {"command": "x", "after": ["c"], "when": "always"},
+        ]
+    },
+    {"jobs": [{"name": "a", "command": "x", "search": _SEARCH}, {"command": "x", "after": ["a"]}]},
 ]
 _TROUBLES = [None, None, None, "refuses", "is down", "loses the request", "loses the answer"]
 _ANY = st.integers(0, 20)
@@ -139,8 +150,11 @@ class Lives(RuleBasedStateMachine):
     @rule(trouble=st.sampled_from(_TROUBLES))
     def start(self, trouble):
         self.step(sync.sync, None)
+        admit()
         Job.objects.filter(state="queued").update(due_at=Now())
         place.place()
+        if Attempt.objects.filter(phase="staging", awaits_checkpoint=True).exists():  # After a write-off.
+            self.step(restore.restore, None)
         self.step(launch.launch, trouble)
 
     @rule(
@@ -190,8 +204,11 @@ class Lives(RuleBasedStateMachine):
         for task, state in Job.objects.values_list("task", "state"):
             counts[task][state] += 1
         for task in Task.objects.all():
-            assert (task.counts, task.state) == (counts[task.pk], task_state(counts[task.pk]))
-        started = Dependency.objects.filter(job__attempt_count__gt=0)
+            counted = task.jobs.exclude(is_excused=True, state__in=FINAL).values_list("state", flat=True)
+            assert (task.counts, task.state) == (counts[task.pk], task_state(counted))
+        started = Dependency.objects.filter(
+            job__attempt_count__gt=0, job__when="success", needs_sweep__search__isnull=True
+        )
         assert set(started.values_list("needs__state", "needs_sweep__jobs__state")) <= {
             ("succeeded", None),
             (None, "succeeded"),

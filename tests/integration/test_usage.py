@@ -5,18 +5,22 @@ import pytest
 from django.db.models import F
 
 from clusters.models import Cluster
-from jobs.models import Attempt
+from jobs.models import Attempt, Meter
 from jobs.services.operate import write_off
 from tests.integration.web.helpers import project_with, refusal
 
 MIDNIGHT = datetime(2025, 3, 1, tzinfo=UTC)
 NONE = dict.fromkeys(["gpu_hours", "npu_hours", "mlu_hours", "dcu_hours", "gcu_hours"], 0)
+NONE |= dict.fromkeys(["preemptions", "borrowed_gpu_hours", "preempted_gpu_hours"], 0)
+NONE |= dict.fromkeys(["used_cpu_hours", "peak_memory_gib_hours", "used_gpu_hours"], 0)
+NONE |= dict.fromkeys(["measured_cpu_hours", "measured_memory_gib_hours", "measured_gpu_hours"], 0)
 
 
 def ran(job, start, end, **changes):
     """In hours from midnight."""
     times = {"started_at": MIDNIGHT + timedelta(hours=start), "finished_at": MIDNIGHT + timedelta(hours=end)}
-    Attempt.objects.filter(job=job["id"]).update(**times, **changes)
+    Attempt.objects.filter(job=job["id"]).update(**times, cpu_seconds=None, peak_memory=None, **changes)
+    Meter.objects.all().delete()
 
 
 @pytest.fixture

@@ -76,9 +76,10 @@ def test_an_attempt_that_lacks_its_checkpoint_says_why(api, scheduler):
         return [each["message"] for each in scheduler.reach(job, "succeeded")["warnings"]]
 
     assert retried(kept) == []
-    for folder in Path(cluster().workdir, "checkpoints").glob(f"*-{purged['id']}-*"):
-        shutil.rmtree(folder)
+    for folder in Path(cluster().workdir, "checkpoints").iterdir():
+        if folder.name.split("-")[1] == str(purged["id"]):
+            shutil.rmtree(folder)
     assert "since that was gone" in retried(purged)[0]
     scheduler.add_cluster("spare")
     api.call("PATCH", "clusters/local/", {"status": "offline"})
-    assert "without the checkpoint of attempt 1, since that is on local" in retried(moved)[0]
+    assert "without the checkpoint of attempt 1, since that could not be had from local" in retried(moved)[0]

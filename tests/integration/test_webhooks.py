@@ -10,6 +10,7 @@ from standardwebhooks import WebhookVerificationError
 
 from events import delivering, sending
 from events.models import Delivery, Event, Webhook
+from experiments.notices import slack
 from jobs.steps import tidy
 from tests.integration.harness import ServiceScheduler
 from tests.integration.web.helpers import check_refusals, project_with, text_of
@@ -25,7 +26,7 @@ def deliver():
     Webhook.objects.filter(lease_token=None).update(due_at=Now())
     Delivery.objects.exclude(due_at=None).update(due_at=Now())
     for webhook in Webhook.objects.values_list("pk", flat=True):
-        delivering.deliver(webhook)
+        delivering.deliver(webhook, slack.render)
 
 
 def log(api, query=""):
@@ -77,7 +78,7 @@ def test_an_outage_is_logged_and_backed_off_from_and_loses_nothing(api, new_rece
     webhook = api.get("webhooks/portal/")
     assert (rests, webhook["pending"], "Cannot connect" in webhook["message"]) == ([1, 2, 4, 8], 2, True)
     receiver.start()
-    delivering.deliver(webhook["id"])
+    delivering.deliver(webhook["id"], slack.render)
     assert receiver.calls == []
 
     deliver()
@@ -174,10 +175,10 @@ def test_what_a_dead_worker_had_claimed_is_sent_again_and_only_then(api, receive
     webhook = Webhook.objects.get().pk
     batch = delivering._claim(webhook)
 
-    delivering.deliver(webhook)
+    delivering.deliver(webhook, slack.render)
     assert receiver.calls == []
     Webhook.objects.update(due_at=Now())
-    delivering.deliver(webhook)
+    delivering.deliver(webhook, slack.render)
     delivering._record(batch, [sending.Result(500, "It woke up late.")])
 
     assert (len(receiver.events(secret)), [each["state"] for each in log(api)]) == (2, ["delivered"] * 2)
@@ -196,7 +197,7 @@ def test_deliveries_are_given_up_after_days_and_can_be_sent_again(api, receiver)
     receiver.answer = lambda event: (200, {})
 
     assert api.post("webhooks/portal/redeliver/") == {"count": 4}
-    delivering.deliver(Webhook.objects.get().pk)
+    delivering.deliver(Webhook.objects.get().pk, slack.render)
     assert api.post(f"webhooks/portal/deliveries/{log(api)[0]['id']}/redeliver/")["state"] == "pending"
     deliver()
 
@@ -291,7 +292,7 @@ def test_a_handler_that_fails_on_one_type_holds_up_no_other(api, receiver):
     receiver.answer = lambda event: (500 if event["type"] == "job.queued" else 200, {})
     api.post(f"tasks/{api.submit(command='true', sweep={'n': [1, 2, 3]})['id']}/cancel/")
 
-    delivering.deliver(Webhook.objects.get().pk)
+    delivering.deliver(Webhook.objects.get().pk, slack.render)
 
     assert receiver.events(secret)[-1]["type"] == "task.cancelled"
     assert len(log(api, "state=pending")) == 3

@@ -17,8 +17,10 @@ OLDEST_PYTHON_BIN = CACHE / "python3.8/bin"  # That a cluster may have, for dire
 LLAMA_BIN = CACHE / "llama/bin"
 CHAT_MODEL = CACHE / "chat-model"
 DOCKER_BIN = CACHE / "docker/bin"  # The client, and Compose. The engine is Debian's.
+WHEELS = CACHE / "wheels"  # Of NumPy and scikit-learn, for Debian's Python.
 RAY_BIN = CACHE / "ray/bin"
 TORCH_BIN = CACHE / "torch/bin"
+APPS_BIN = CACHE / "apps/bin"
 # A cluster's setup. The labs run as root, and keep to loopback.
 WITH_TORCH = f"""export PATH={TORCH_BIN}:$PATH GLOO_SOCKET_IFNAME=lo
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"""
@@ -28,6 +30,7 @@ DEBIAN_PACKAGES = {
     "slurm": ["mariadb-client-core", "mariadb-server-core", "munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd"],
     "benchmarks": ["nginx-light", "rsync", "wrk"],
     "deployment": ["curl", "prometheus"],
+    "environments": ["gcc", "libc6-dev"],
     "pgbouncer": ["pgbouncer"],
     "docker": ["docker.io", "iptables", "mmdebstrap", "slirp4netns"],
     "sshd": ["fish", "openssh-client", "openssh-server", "tcsh"],
@@ -42,7 +45,9 @@ NEWEST_SLURM_PACKAGES = [
     *("bash", "coreutils", "dash", "diffutils", "findutils", "gawk", "grep", "hostname", "make", "mawk", "mount"),
     *("procps", "python3", "sed", "tar", "util-linux"),
 ]
+WHEEL_PACKAGES = ["numpy", "scikit-learn"]
 RAY_PACKAGE = "ray[default]==2.61.0"
+APP_PACKAGES = ["jupyterlab", "tensorboard", "setuptools<81"]  # TensorBoard imports pkg_resources.
 
 # A folder of its own, since the package's holds an openssl and more that would hide the machine's.
 APPTAINER_LAUNCHER = f"""#!/bin/sh
@@ -53,10 +58,10 @@ exec {CACHE}/apptainer/bin/apptainer "$@"
 """
 
 
-def cached(name, recipe, build):
+def cached(name, recipe, build, cache=CACHE):
     """The folder `name` in the cache, filled by `build(folder)` unless a build of the same `recipe` has finished."""
-    folder, stamp = CACHE / name, CACHE / f"{name}.built"
-    with _locked(name):
+    folder, stamp = cache / name, cache / f"{name}.built"
+    with _locked(name, cache):
         if not (folder.is_dir() and stamp.exists() and stamp.read_text() == repr(recipe)):
             stamp.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
@@ -67,9 +72,9 @@ def cached(name, recipe, build):
 
 
 @contextmanager
-def _locked(name):
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / f"{name}.lock", "w") as lock:
+def _locked(name, cache=CACHE):
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
@@ -108,7 +113,7 @@ def install_debian(packages):
 
 def install_conda(name, specs):
     def build(folder):
-        subprocess.run([sys.executable, "-m", "jcs_project.up.install", folder, *specs], check=True)
+        subprocess.run([sys.executable, "-m", "jcs_common.runtime.conda", folder, *specs], check=True)
 
     cached(name, specs, build)
 
@@ -139,16 +144,28 @@ def install_newest_slurm():
     return cached("newest-slurm", NEWEST_SLURM_PACKAGES, build)
 
 
-def install_pip(name, package):
+def install_pip(name, *packages):
     def build(folder):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", package], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
 
-    return cached(name, [package, sys.base_prefix], build)
+    return cached(name, [*packages, sys.base_prefix], build)
 
 
 def install_ray():
     install_pip("ray", RAY_PACKAGE)
+
+
+def install_apps():
+    install_pip("apps", *APP_PACKAGES)
+
+
+def download_wheels():
+    def build(folder):
+        options = ["--quiet", "--only-binary=:all:", "--python-version=3.11", f"--dest={folder}"]
+        subprocess.run([sys.executable, "-m", "pip", "download", *options, *WHEEL_PACKAGES], check=True)
+
+    cached(WHEELS.name, WHEEL_PACKAGES, build)
 
 
 def install_chat_model():
@@ -177,5 +194,7 @@ if __name__ == "__main__":
     install_apptainer()
     install_newest_slurm()
     install_ray()
+    install_apps()
+    download_wheels()
     install_conda("llama", ["llama.cpp[build=cpu*]"])
     install_chat_model()

@@ -2,6 +2,7 @@
 
 import http.client
 import secrets
+import shlex
 import shutil
 from contextlib import closing
 
@@ -39,6 +40,11 @@ class Ray(Lab):
         self._namespaces.end()
         shutil.rmtree(self.folder / "ray")
         self._start_head()
+
+    @property
+    def enter(self):
+        """A command line that runs its arguments on the node."""
+        return shlex.join(self._namespaces.enter)
 
     def publish(self, port):
         """Makes a job's port reachable at the node's address, which is loopback."""

@@ -16,6 +16,8 @@ PYTHON = "localhost/python:1"
 # Holds a pod's namespaces open.
 PAUSE = "localhost/pause:1"
 
+# Libraries that manylinux wheels take for granted.
+WHEELS_NEED = ("libstdc++.so.6", "libgcc_s.so.1", "libpthread.so.0", "libdl.so.2", "librt.so.1")
 COMMANDS = {BUSYBOX: ["sh"], PYTHON: ["python3"], PAUSE: ["sleep", "inf"]}
 
 
@@ -51,7 +53,8 @@ def _add_python(root):
     library = Path("/usr/lib", python.name)
     shutil.copytree(library, root / library.relative_to("/"), ignore=shutil.ignore_patterns("test", "config-*"))
     linked = re.findall(r"(/\S+) \(0x", run("ldd", python, *library.glob("lib-dynload/*.so")))
-    for file in {python, *map(Path, linked)}:
+    libc = next(Path(each) for each in linked if "/libc.so" in each)
+    for file in {python, *map(Path, linked), *map(libc.with_name, WHEELS_NEED)}:
         copy = root / file.relative_to("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)

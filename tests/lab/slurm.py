@@ -16,6 +16,11 @@ NODES = ("n1", "n2")
 COMMANDS = ("sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sinfo", "squeue")
 # With these a daemon binds to the host name's address rather than to all addresses.
 BIND_TO_HOST_NAME = "NoCtldInAddrAny,NoInAddrAny"
+# Jobs run in login shells. The machine's own profile can be slow, and pyenv's keeps a lock if its job is killed.
+_NO_PROFILE = """
+for file in ~root/.bash_profile ~root/.bash_login ~root/.profile; do
+    [ ! -f "$file" ] || mount --bind /dev/null "$file"
+done"""
 
 
 class Slurm(Lab):
@@ -150,7 +155,7 @@ class Slurm(Lab):
         # slurmd puts jobs below the top cgroup, so it is shown a group below the caller's as the top.
         cgroups = Cgroups(self)
         # As on separate machines, a node sees only its own processes. Its first one reaps orphans.
-        script = cgroups.mount_script + '\nslurmd -D -N "$0" &\nwait'
+        script = cgroups.mount_script + _NO_PROFILE + '\nslurmd -D -N "$0" &\nwait'
         unshare = ["unshare", "--mount-proc", "--cgroup", "--pid", "--fork", "--kill-child"]
         for node in NODES:
             self.spawn(node, *cgroups.join, *self._release, *unshare, "sh", "-ec", script, node, env=self._env)

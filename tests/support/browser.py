@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.lab.install import install_debian
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-_ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+_ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost, EXCLUDE *.localhost"
 
 
 @contextmanager
@@ -37,19 +37,23 @@ def watched_page(chromium, url, **options):
     assert problems == []
 
 
-def log_in(page, password):
+def log_in(page, password, user="admin"):
     page.goto("/admin/")
-    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Username").fill(user)
     page.locator("[name=password]").fill(password)
     page.get_by_role("button", name="Log in").click()
     expect(page.locator("#overview")).to_be_visible()
 
 
-def admin_session(system, url=None, verify=True):
+def admin_session(system, url=None, verify=True, user="admin", password=None):
     """Logged in to the admin, with no browser."""
     session, page = requests.Session(), f"{url or system.url}/admin/login/"
     session.trust_env, session.verify = False, verify
     session.get(page, timeout=30)
-    form = {"username": "admin", "password": system.password, "csrfmiddlewaretoken": session.cookies["jcs_csrf"]}
+    form = {
+        "username": user,
+        "password": password or system.password,
+        "csrfmiddlewaretoken": session.cookies["jcs_csrf"],
+    }
     assert session.post(page, form, headers={"Origin": url or system.url}, timeout=30).url.endswith("/admin/")
     return session

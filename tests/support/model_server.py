@@ -54,6 +54,14 @@ class Handler(BaseHTTPRequestHandler):
     def on_health(self):
         self.describe(503 if (STEER / f"sick.{JOB}").exists() or os.environ.get("VERSION") == "sick" else 200)
 
+    def on_page(self):
+        content = b'<script src="/static/app.js?v=1"></script>'
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+        self.wfile.write(content)
+
     def on_held(self):
         if self.hold():
             self.describe()

@@ -13,7 +13,7 @@ class Receiver:
     """It is down until `start`, on a port that stays its own."""
 
     def __init__(self):
-        self.calls, self.answer = [], lambda event: (204, {})
+        self.calls, self.paths, self.answer = [], [], lambda event: (204, {})
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -22,6 +22,7 @@ class Receiver:
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 status, headers = receiver.answer(json.loads(body))
+                receiver.paths.append(self.path)
                 receiver.calls.append((body, dict(self.headers), status))
                 self.send_response(status)
                 for name, value in {"Content-Length": "0", **headers}.items():

@@ -14,10 +14,13 @@ import psutil
 import requests
 
 from jcs_client import Client
+from jcs_common.runtime.home import Home
 from tests.support.commands import is_alive
+from tests.support.databases import add_migrated_database
 from tests.support.waiting import eventually
 
 JCS = Path(sys.executable).with_name("jcs")
+AWKWARD_HOME = "a hôme with a long name " + "x" * 80  # No Unix socket could have such a path.
 # What tells each of the supervisor's children apart in `ps`.
 _MARKS = {
     "database": "postgres -D",
@@ -52,8 +55,10 @@ def user_environment(folder: Path):
 
 
 class System:
-    def __init__(self, folder: Path, home="home", program=JCS, options=(), **settings):
-        self.options = options
+    """A new home gets a database that is already migrated and skips fsync, unless it is `from_scratch`."""
+
+    def __init__(self, folder: Path, home="home", program=JCS, options=(), from_scratch=False, **settings):
+        self.options, self._from_scratch = options, from_scratch
         self.folder, self.home, self.program, self.port = folder, folder / home, program, free_port()
         self.url, self.gateway = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.port + 1}"
         self.env = user_environment(folder) | {"JCS_HOME": str(self.home)} | settings
@@ -65,7 +70,8 @@ class System:
         try:
             self.start()
         except BaseException:
-            self.stop()
+            if self.process:
+                self.stop()
             raise
         return self
 
@@ -82,6 +88,8 @@ class System:
         return re.search(r"password: (\S+)", self.output)[1]
 
     def start(self):
+        if not (self._from_scratch or "DATABASE_URL" in self.env or (self.home / "postgres").exists()):
+            add_migrated_database(Home(self.home))
         file = self.home / "client.json"
         file.unlink(missing_ok=True)
         with (self.folder / "up.log").open("a") as log:

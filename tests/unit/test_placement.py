@@ -183,7 +183,7 @@ def test_each_cluster_gets_a_verdict():
         (cluster("a", max_time_limit=3600), Requirements(time_limit=3601), "a limits jobs to 1h"),
         (ClusterView("a", []), ANY, "a has no nodes"),
         (cluster("closed"), ANY, "closed is not open to the queue q"),
-        (cluster("a"), Requirements(clusters=["deleted"]), "it has no candidates"),
+        (cluster("a"), Requirements(clusters=["old"]), "old has been deleted"),
     ],
 )
 def test_a_job_that_can_never_fit_is_told_why(view, requirements, why):
@@ -204,13 +204,15 @@ def test_a_message_names_only_a_few_clusters():
     assert wait.message == "Waiting for room on a, b, c, d, e and 2 more."
 
 
-def test_a_retry_goes_to_its_checkpoint_and_waits_for_room_there():
-    clusters, requirements = [cluster("a"), cluster("b")], Requirements(prefer="b")
+@pytest.mark.parametrize(("busy", "chosen"), [(3, "b"), (4, "a")])
+def test_a_retry_goes_to_its_checkpoint_while_there_is_room(busy, chosen):
+    assert outcome([cluster("a"), cluster("b")], Requirements(prefer="b"), [using("b", cpu=busy)]).cluster == chosen
 
-    assert outcome(clusters, requirements, [using("b", cpu=3)]).cluster == "b"
-    assert outcome(clusters, requirements, [using("b", cpu=4)]) == Wait(
-        "no_capacity", "Waiting for room on b, which holds its checkpoint."
-    )
+
+def test_a_job_that_is_being_moved_waits_for_room_where_it_was_sent():
+    wait = outcome([cluster("a"), cluster("b")], Requirements(move_to="b"), [using("b", cpu=4)])
+
+    assert wait == Wait("no_capacity", "Waiting for room on b, to which it is being moved.")
 
 
 @pytest.mark.parametrize("preferred", [cluster("b", status="draining"), cluster("b", unreachable=True), cluster("c")])

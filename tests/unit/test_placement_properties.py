@@ -2,14 +2,17 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from benchmarks.simulation import BATCH, Job, Simulation
-from clusters.resources import Accelerators, Node, devices_of
+from clusters.drivers.base import Abilities
+from clusters.resources import WHOLE, Accelerators, Node, devices_of
+from jobs.placement.cluster_state import ClusterState
 from jobs.placement.planner import plan
-from jobs.placement.snapshot import ClusterView, QueueView, Requirements, Snapshot
-from jobs.placement.strategies import why_never
+from jobs.placement.snapshot import Backlog, ClusterView, QueueView, Requirements, Snapshot, Waiting
+from jobs.placement.strategies import Wait, decide, why_never
 
 GIB = 1 << 30
 
@@ -64,6 +67,25 @@ def world(seed):
     return Simulation(clusters, jobs)
 
 
+def sharing_world(seed):
+    """The same, with shares of GPUs, queues that borrow, and preemptible jobs that lose all their work when stopped."""
+    chance, plain = random.Random(seed), world(seed)
+    queues = {
+        name: replace(
+            queue, borrow={each: 2 * amount for each, amount in queue.quota.items()}, min_run=chance.choice([0, 20])
+        )
+        for name, queue in sorted({job.queue.name: job.queue for job in plain.jobs.values()}.items())
+    }
+    for job in plain.jobs.values():
+        share = {"gpu": chance.choice(["0.25", "0.6", "T4:0.5"])} if chance.random() < 0.2 else {}
+        resources = job.requirements.resources | share
+        job.requirements = replace(job.requirements, resources=resources, preemptible=chance.random() < 0.7)
+        job.queue, job.priority = queues[job.queue.name], chance.choice([-100, 0, 100])
+        job.saves_every, job.grace, job.arrives_at = 10**9, chance.choice([1, 30]), chance.randint(0, 500)
+    clusters = [replace(each, abilities=Abilities(picks_nodes=False)) for each in plain.clusters]
+    return Simulation(clusters, list(plain.jobs.values()))
+
+
 def check_capacity(simulation):
     used, devices = Counter(), Counter()
     for job_id, allocation in simulation.running.items():
@@ -74,20 +96,27 @@ def check_capacity(simulation):
                     (allocation.cluster, share.node, "memory"): allocation.memory,
                 }
             )
-            devices.update((allocation.cluster, share.node, each) for each in share.devices.get("gpu", []))
+            ids = share.devices.get("gpu", [])
+            devices.update({(allocation.cluster, share.node, each): allocation.gpu_share for each in ids})
         assert len({share.node for share in allocation.shares}) == simulation.jobs[job_id].requirements.nodes
     for cluster in simulation.clusters:
         for node in cluster.nodes:
             assert used[cluster.name, node.name, "cpu"] <= node.cpu
             assert used[cluster.name, node.name, "memory"] <= node.memory
-    assert set(devices.values()) <= {1}
+    assert max(devices.values(), default=0) <= WHOLE
+
+
+def quotas_of(job):
+    queue = job.queue
+    quotas = {"all": Counter(queue.quota) + Counter(queue.borrow), job.user: queue.user_quota}
+    return quotas if job.requirements.preemptible else quotas | {"firm": queue.quota}
 
 
 def check_quotas(simulation):
     used = Counter()
     for job_id, allocation in simulation.running.items():
         job = simulation.jobs[job_id]
-        for scope, quota in ((None, job.queue.quota), (job.user, job.queue.user_quota)):
+        for scope, quota in quotas_of(job).items():
             for name, limit in quota.items():
                 used[job.queue.name, scope, name] += needs(job, simulation.clusters[0])[name]
                 assert used[job.queue.name, scope, name] <= limit, allocation
@@ -114,7 +143,7 @@ def needs(job, cluster):
 
 
 def can_ever_start(job, clusters):
-    quotas = [*job.queue.quota.items(), *job.queue.user_quota.items()]
+    quotas = [limit for quota in quotas_of(job).values() for limit in quota.items()]
     is_within_quota = all(needs(job, clusters[0])[name] <= limit for name, limit in quotas)
     return is_within_quota and not why_never(job.requirements, job.queue, Snapshot(clusters))
 
@@ -131,6 +160,64 @@ def test_no_limit_is_exceeded_and_every_job_that_can_fit_starts_among_its_candid
 
     started = {job.id for job in simulation.jobs.values() if job.allocation}
     assert started == {job.id for job in simulation.jobs.values() if can_ever_start(job, simulation.clusters)}
+
+
+def check_victims(simulation, before, decided):
+    """`before` is what ran when the pass began."""
+    jobs, promises = simulation.jobs, {each.job: each for each in decided.scheduler_state.promises}
+    for job_id, asker_id in decided.victims.items():
+        victim, asker, promise = jobs[job_id], jobs[asker_id], promises[asker_id]
+        assert victim.requirements.preemptible
+        assert simulation.now >= victim.runs[-1][0] + victim.queue.min_run
+        if victim.queue == asker.queue:
+            assert victim.priority < asker.priority
+            is_for_quota = any(quotas_of(asker).values())
+        else:
+            held = [jobs[job] for job in (*simulation.running, *promises) if jobs[job].queue == victim.queue]
+            used = sum((needs(job, simulation.clusters[0]) for job in held), Counter())
+            assert any(used[name] > amount for name, amount in victim.queue.quota.items())
+            is_for_quota = False
+        # Free room may be kept for another holder.
+        if not is_for_quota and not decided.placed and decided.scheduler_state.holders == [asker_id]:
+            others = [each for job, each in before.items() if job == job_id or job not in promise.victims]
+            backlog = Backlog(
+                f"{asker_id} {promise.cluster}",
+                QueueView("any"),
+                replace(asker.requirements, clusters=[promise.cluster]),
+            )
+            spared = decide(backlog, Waiting(0), ClusterState(Snapshot(simulation.clusters, others)))
+            assert isinstance(spared.outcome, Wait), f"{asker_id} would have fitted beside {job_id}"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_victim_is_stopped_in_vain_and_no_jobs_preempt_each_other_for_ever(seed):
+    simulation, before, deadlines = sharing_world(seed), {}, {}
+
+    def remembering(snapshot, backlogs, limit):
+        before.clear()
+        before.update(simulation.running)
+        return plan(snapshot, backlogs, limit)
+
+    simulation.policy = remembering
+    for number, decided in enumerate(simulation.passes()):
+        check_capacity(simulation)
+        check_quotas(simulation)
+        check_victims(simulation, before, decided)
+        for job_id in decided.placed:
+            check_allocation(simulation.jobs[job_id], simulation.clusters)
+            assert simulation.now <= deadlines.pop(job_id, simulation.now)
+        for asker in set(decided.victims.values()):
+            assert asker not in deadlines, "It needed more victims."
+            deadlines[asker] = simulation.now + 30
+        assert number < 2000, "The jobs are not getting anywhere."
+
+    finished = {job.id for job in simulation.jobs.values() if job.runs}
+    assert finished == {job.id for job in simulation.jobs.values() if can_ever_start(job, simulation.clusters)}
+    assert not deadlines
+
+
+def test_those_worlds_have_preemptions():
+    assert sharing_world(0).run().lost_gpu_seconds
 
 
 @pytest.mark.parametrize("seed", range(10))

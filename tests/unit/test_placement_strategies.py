@@ -124,7 +124,7 @@ def test_a_stalled_job_moves_within_its_quota_and_the_room_is_kept_until_it_has(
     assert (leaving.moves, leaving.placed, leaving.scheduler_state.holders) == ({}, {}, [1])
 
 
-@pytest.mark.parametrize(("fields", "busy"), [({}, 4), ({"clusters": ["hpc"]}, 0), ({"prefer": "hpc"}, 0)])
+@pytest.mark.parametrize(("fields", "busy"), [({}, 4), ({"clusters": ["hpc"]}, 0), ({"move_to": "hpc"}, 0)])
 def test_a_stalled_job_keeps_its_place_unless_it_can_start_elsewhere(fields, busy):
     assert plan(stalled_on_hpc(backlog("balanced", **fields), using("a", cpu=busy)), [], 100).moves == {}
 

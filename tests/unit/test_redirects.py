@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.redirects import through_gateway
+from gateway.redirects import on_own_host, through_gateway
 
 PREFIX = "/services/p/caf%C3%A9"
 POD = "/api/v1/namespaces/jcs/pods/a-0:10001/proxy"
@@ -62,3 +62,22 @@ def test_the_pod_proxys_own_prefix_is_taken_off(before):
 def test_a_request_by_model_is_redirected_by_model_where_it_can_be():
     assert rewritten("http://node1:10001/v1/score/", asked="/v1/score") == "/v1/score/"
     assert rewritten("/files/1.png", asked="/v1/images") == f"{PREFIX}/files/1.png"
+
+
+@pytest.mark.parametrize(
+    ("location", "wanted"),
+    [
+        ("http://localhost:10001/lab?a=b", "/lab?a=b"),
+        ("http://node1:10001", "/"),
+        ("/docs/", "/docs/"),
+        (f"{PREFIX}/docs/", "/docs/"),
+        (PREFIX, "/"),
+        (f"{POD}{PREFIX}/docs/", "/docs/"),
+        (f"{PREFIX}-2/docs/", f"{PREFIX}-2/docs/"),
+        (f"{PREFIX}//example.org/", "/.//example.org/"),
+        ("../docs", "../docs"),
+        ("https://login.example.org/", "https://login.example.org/"),
+    ],
+)
+def test_a_redirect_at_a_host_of_its_own_has_no_prefix(location, wanted):
+    assert on_own_host(location, {"node1:10001"}, 10001, PREFIX, is_pod=True) == wanted

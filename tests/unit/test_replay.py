@@ -6,12 +6,12 @@ from benchmarks.simulation import Simulation
 from tests.support.files import write_tree
 
 NODES = "\ufeffsn,cpu_milli,memory_mib,gpu,model\r\na,8000,1024,1,T4\r\nb,8000,1024,1,V100M32\r\n"
-JOBS = """name,cpu_milli,memory_mib,num_gpu,gpu_spec,deletion_time,scheduled_time
-long,1000,1,1,V100M32|V100M16,999999,0
-same type,1000,1,1,V100M32,7,7
-no gpu,1000,1,0,,9,0
-never scheduled,1000,1,1,,9,
-no such type,1000,1,1,A10,9,0
+JOBS = """name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,deletion_time,scheduled_time
+long,1000,1,1,1000,V100M32|V100M16,999999,0
+same type,1000,1,1,500,V100M32,7,7
+no gpu,1000,1,0,0,,9,0
+never scheduled,1000,1,1,1000,,9,
+no such type,1000,1,1,1000,A10,9,0
 """
 
 

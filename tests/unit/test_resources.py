@@ -13,7 +13,7 @@ def test_accelerators_are_a_count_with_optional_types(text, count, types):
     assert Accelerators.parse(text) == Accelerators(count, types)
 
 
-@pytest.mark.parametrize("text", ["", "A100", "A100:", ":2", "A100,:2", "2:A100", "-1", "0.5", "A100:1,H100:1", "1025"])
+@pytest.mark.parametrize("text", ["", "A100", "A100:", ":2", "A100,:2", "2:A100", "-1", "1/2", "A100:1,H100:1", "1025"])
 def test_other_forms_of_accelerators_are_refused(text):
     with pytest.raises(ValueError, match=r"like 2, A100:2|limited to 1024"):
         Accelerators.parse(text)

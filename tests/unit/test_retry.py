@@ -63,7 +63,7 @@ def slow(cluster, checkpoint=False):
         ([slow("a", checkpoint=True), slow("b", checkpoint=True)], "b", ()),
         ([slow("a", checkpoint=True), quick("b")], "a", ("b",)),
         ([slow("a", checkpoint=True), quick("a", checkpoint=True)], "a", ()),
-        ([slow("a", checkpoint=True), *[quick("a", checkpoint=True)] * 2], "", ("a",)),
+        ([slow("a", checkpoint=True), *[quick("a", checkpoint=True)] * 2], "a", ("a",)),
         ([quick("a", "time_limit", checkpoint=True)] * 3, "a", ()),
     ],
 )

@@ -28,8 +28,8 @@ def test_only_a_retry_leaves_a_final_state_and_never_success():
     assert set(RETRY_MOVES) == {"failed", "cancelled", "skipped"}
 
 
-def test_a_job_succeeds_only_by_returning_its_output():
-    assert [state for state, moves in JOB_MOVES.items() if "succeeded" in moves] == ["returning"]
+def test_a_job_succeeds_only_by_returning_its_output_or_by_reusing_one():
+    assert [state for state, moves in JOB_MOVES.items() if "succeeded" in moves] == ["waiting", "returning"]
 
 
 def test_an_attempt_only_moves_forwards_and_can_always_close():

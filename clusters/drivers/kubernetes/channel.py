@@ -21,9 +21,9 @@ from clusters.errors import Unavailable
 from clusters.shells.framing import Channel
 
 # Earlier versions cannot close standard input.
-_PROTOCOL = "v5.channel.k8s.io"
+PROTOCOL = "v5.channel.k8s.io"
 # The first byte of a message names its stream.
-_INPUT, _OUTPUT, _ERRORS, _STATUS, _CLOSE = 0, 1, 2, 3, 255
+INPUT, OUTPUT, ERRORS, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
 _PIECE = 1 << 16
 _ERRORS_KEPT = 1 << 16
 _EXIT_PATIENCE = 2
@@ -41,11 +41,11 @@ class ExecChannel(Channel):
             "Upgrade": "websocket",
             "Sec-WebSocket-Version": "13",
             "Sec-WebSocket-Key": base64.b64encode(secrets.token_bytes(16)).decode(),
-            "Sec-WebSocket-Protocol": _PROTOCOL,
+            "Sec-WebSocket-Protocol": PROTOCOL,
         }
         self._response = api.send("GET", f"pods/{pod}/exec", stream=True, params=query, headers=headers)
         try:
-            if self._response.headers.get("Sec-WebSocket-Protocol") != _PROTOCOL:
+            if self._response.headers.get("Sec-WebSocket-Protocol") != PROTOCOL:
                 raise ValueError("no upgrade")
             stream = self._response.extensions["network_stream"]
             early = stream.read(1 << 20, TIMEOUT)  # Data may have arrived with the headers.
@@ -71,13 +71,13 @@ class ExecChannel(Channel):
 
     def write(self, data: bytes) -> None:
         for start in range(0, len(data), _PIECE):
-            self._send(bytes([_INPUT]) + data[start : start + _PIECE])
+            self._send(bytes([INPUT]) + data[start : start + _PIECE])
 
     def end_input(self) -> None:
         if not self._input_ended:
             self._input_ended = True
             with suppress(BrokenPipeError):
-                self._send(bytes([_CLOSE, _INPUT]))
+                self._send(bytes([CLOSE, INPUT]))
 
     def read(self) -> bytes:
         while not (output := self._take_output()) and not self._is_closed:
@@ -163,10 +163,10 @@ class ExecChannel(Channel):
                     data = event.data
                     if self._stream is None and data:
                         self._stream, data = data[0], data[1:]
-                    if self._stream == _OUTPUT:
+                    if self._stream == OUTPUT:
                         output += data
-                    elif self._stream in (_ERRORS, _STATUS):
-                        kept = self._errors if self._stream == _ERRORS else self._status
+                    elif self._stream in (ERRORS, STATUS):
+                        kept = self._errors if self._stream == ERRORS else self._status
                         kept += data[: _ERRORS_KEPT - len(kept)]
                     if event.message_finished:
                         self._stream = None

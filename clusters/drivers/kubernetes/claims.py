@@ -19,7 +19,7 @@ from clusters.drivers.base import Cause, Launch
 from clusters.drivers.kubernetes.manifests import FACTS_FOLDER, KEY_LABEL, OURS, QUEUE_LABEL, SECRET_FOLDER
 from clusters.drivers.kubernetes.options import KubernetesOptions
 from clusters.drivers.kubernetes.template import Object, dig
-from clusters.drivers.wrapper import Embedding, secrets_text, wrapper_body, wrapper_header
+from clusters.drivers.wrapper import Embedding, Sampling, secrets_text, wrapper_body, wrapper_header
 from clusters.workdir import Workdir
 from jcs_common.formats.quantities import parse_duration
 
@@ -86,6 +86,7 @@ def files(
         secrets_file=f"{SECRET_FOLDER}/secrets",
         is_shared=bool(options.volume),
         echo_log=True,
+        sampling=Sampling.CONTAINER,
         master=f'"$(cat {FACTS_FOLDER}/master) {port}"' if is_gated and launch.nodes > 1 else "",
         meet_within=parse_duration(options.gather_timeout) + 60,  # Longer, so that a poll times out first and says why.
         first=f'[ "$JCS_JOB_UID" = "{job_uid}" ] || exit 1\n{_GATE if is_gated else ""}',

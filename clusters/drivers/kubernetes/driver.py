@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from clusters.attach.base import Attachment
+from clusters.drivers import relayed
 from clusters.drivers.base import (
     Abilities,
     Cause,
@@ -25,7 +27,9 @@ from clusters.drivers.kubernetes.options import KubernetesOptions
 from clusters.drivers.kubernetes.pod_status import PodStatus
 from clusters.drivers.kubernetes.refusals import Refused, with_advice
 from clusters.drivers.kubernetes.template import dig
+from clusters.drivers.readings import with_readings
 from clusters.drivers.results import PRINT_NOW, RESULTS_FUNCTION, parse_reports
+from clusters.drivers.tails import Tail
 from clusters.endpoints import Endpoint, Location, Way
 from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected, ScriptFailed, Unavailable, outcome_unknown
 from clusters.resources import Node, Resources
@@ -73,6 +77,16 @@ class KubernetesDriver(Driver):
     @classmethod
     def external_id(cls, ref: Ref) -> str:
         return ref.key if ref.handle else ""
+
+    @classmethod
+    def default_image(cls, options: Mapping[str, Any]) -> str:
+        return str(options.get("default_image") or "")
+
+    def without_queue(self) -> Driver:
+        """The helper pod has another image and little memory, so the work gets a pod that is labelled as the helper."""
+        labels, annotations = manifests.outside_kueue(self.options)
+        options = {**self.config.options, "job_labels": labels, "job_annotations": annotations}
+        return KubernetesDriver(replace(self.config, options=options))
 
     @cached_property
     def options(self) -> KubernetesOptions:
@@ -222,6 +236,10 @@ class KubernetesDriver(Driver):
         except ClusterError as error:
             exit_files, failures = {}, failures | dict.fromkeys(wanting, error)
         seen = {key: each.observation(exit_files.get(key)) for key, each in found.items()}
+        if any(ref.wants_usage for ref in refs):
+            from clusters.drivers.kubernetes.usage import fetch_readings
+
+            seen = with_readings(seen, refs, fetch_readings(self.namespace.api, self.workdir.root, found.values()))
         return seen | {key: Observation(Status.UNKNOWN, message=str(error)) for key, error in failures.items()}
 
     def cancel(self, refs: Sequence[Ref]) -> None:
@@ -264,6 +282,9 @@ class KubernetesDriver(Driver):
             return super().read_logs(ref, offset, limit, rank)
         return self.namespace.read_log(ref.key, rank, offset, limit)
 
+    def read_relayed_metrics(self, ref: Ref) -> Tail:
+        return relayed.tail_from(self.namespace.stream_log(ref.key, 0, tailLines=str(relayed.LINES)))
+
     def list_owned(self) -> list[str]:
         self.namespace.forget_expired()
         return sorted(self.namespace.keys().union(super().list_owned() if self.options.volume else ()))
@@ -280,6 +301,11 @@ class KubernetesDriver(Driver):
         closed = [ref for ref in refs if ref.key not in failures]
         self.namespace.delete([ref.key for ref in closed])
         return {**failures, **(super().cleanup(closed) if closed and self.options.volume else {})}
+
+    def attach(self, ref: Ref, rank: int) -> Attachment:
+        from clusters.drivers.kubernetes.attachment import PodAttachment
+
+        return PodAttachment(self, ref, rank)
 
     def locate(self, ref: Ref, port: int) -> Location:
         for pod in self.namespace.look([ref])[ref.key].pods:

@@ -111,17 +111,21 @@ def helper_job(options: KubernetesOptions, root: str) -> Object:
     pod["spec"]["containers"][0]["resources"] = _helper_resources(options)
     if pod["spec"].pop("resourceClaims", None):
         pod["spec"] = _each_container(pod["spec"], _without_claims)
-    # Drop Kueue's labels: in the jobs' queue the helper would wait for jobs that are waiting for the helper.
-    site_labels, annotations = (
-        {key: value for key, value in each.items() if not key.startswith(_KUEUE)}
-        for each in (options.job_labels, options.job_annotations)
-    )
-    site_labels |= options.helper_labels
+    site_labels, annotations = outside_kueue(options)
     content = [pod, site_labels, annotations] if site_labels or annotations else pod
     name = f"jcs-helper-{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]}"
     labels = OURS | {HELPER_LABEL: name}
     metadata = {"name": name, "labels": site_labels | labels, "annotations": annotations}
     return _job(metadata, merge(pod, {"metadata": {"labels": labels}}), backoffLimit=0, ttlSecondsAfterFinished=0)
+
+
+def outside_kueue(options: KubernetesOptions) -> tuple[dict[str, str], dict[str, str]]:
+    """The helper's labels and annotations. In the jobs' queue it would wait for jobs that are waiting for it."""
+    labels, annotations = (
+        {key: value for key, value in each.items() if not key.startswith(_KUEUE)}
+        for each in (options.job_labels, options.job_annotations)
+    )
+    return labels | options.helper_labels, annotations
 
 
 def helper_share(options: KubernetesOptions) -> dict[str, str]:

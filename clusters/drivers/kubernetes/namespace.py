@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from clusters.drivers import relayed
 from clusters.drivers.base import Cause, LogChunk, Ref
 from clusters.drivers.kubernetes import claims
 from clusters.drivers.kubernetes.api import Api
@@ -118,20 +119,23 @@ class Namespace:
 
         Kubernetes offers neither offsets nor a log's size, so the whole log is streamed.
         """
+        data, size = bytearray(), 0
+        for chunk in relayed.without_frames(self.stream_log(key, rank)):
+            data += chunk[max(offset - size, 0) : max(offset + limit - size, 0)]
+            size += len(chunk)
+        return LogChunk(bytes(data), size)
+
+    def stream_log(self, key: str, rank: int, **query: str) -> Iterator[bytes]:
         pods = (Pod(each) for each in self.api.list("pods", f"{KEY_LABEL}={key}"))
         started = [pod for pod in pods if pod.rank == rank and pod.node and not pod.is_waiting]
         if not started:
-            return LogChunk(b"", 0)
+            return
         pod = min(started, key=lambda pod: pod.raw["metadata"]["creationTimestamp"])
-        data, size = bytearray(), 0
         try:
-            for chunk in self.api.stream(f"pods/{pod.name}/log", container=CONTAINER):
-                data += chunk[max(offset - size, 0) : max(offset + limit - size, 0)]
-                size += len(chunk)
+            yield from self.api.stream(f"pods/{pod.name}/log", container=CONTAINER, **query)
         except Refused as refusal:
             if refusal.status not in (400, 404):  # 400 and 404 mean that the container never ran, or has gone.
                 raise
-        return LogChunk(bytes(data), size)
 
     def keys(self) -> set[str]:
         return set(map(_key, [*self.api.list("secrets", _NO_TOMBSTONES), *self.api.list("jobs", KEY_LABEL)]))

@@ -15,6 +15,7 @@ from jcs_common.formats.quantities import format_duration
 
 # Seconds. A younger Job is probably just starting, so its events are not listed.
 _EXPLAIN_AFTER = 2
+_MAY_HAVE_RUN = (Cause.EXITED, Cause.CANCELLED, Cause.PREEMPTED, Cause.LOST)
 _NOT_CREATED = "Error creating: "  # How the Job controller's event begins.
 
 
@@ -170,6 +171,9 @@ class PodStatus:
         if verdict := self.verdict:
             results = {rank: _under(verdict, rank, results.get(rank)) for rank in self.ranks}
         seen = combine(results, self.ref.ranks)
+        # A pod that was killed or deleted leaves no record that would say whether it wrote metrics.
+        if seen.cause == Cause.OUT_OF_MEMORY or (seen.usage is None and seen.cause in _MAY_HAVE_RUN):
+            seen = replace(seen, has_metrics=True)
         why = next((each.message for each in results.values() if each.cause == seen.cause and each.message), "")
         return replace(seen, message=f"{seen.message} {why}".strip())
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from clusters.drivers.base import Cause, Observation, Status
+from clusters.drivers.base import Cause, Observation, Reading, Status
 from clusters.drivers.kubernetes.claims import RECORD_MARK
+from clusters.drivers.kubernetes.quantities import quantity
 from clusters.drivers.kubernetes.template import CONTAINER, Object, dig
 from clusters.drivers.results import is_success, parse_record
 
@@ -103,7 +104,8 @@ class Pod:
         )
         may_be_oom = seen.cause in (Cause.EXITED, Cause.SETUP_FAILED, Cause.LOST) and not is_success(seen)
         if end.get("reason") == "OOMKilled" and may_be_oom:
-            return replace(seen, cause=Cause.OUT_OF_MEMORY, exit_code=end.get("exitCode"))
+            usage = seen.usage or self._at_memory_limit()
+            return replace(seen, cause=Cause.OUT_OF_MEMORY, exit_code=end.get("exitCode"), usage=usage)
         disruption = self._condition("DisruptionTarget").get("message") or self.status.get("message", "")
         if record:
             return replace(seen, message=disruption) if seen.cause == Cause.PREEMPTED else seen
@@ -119,6 +121,12 @@ class Pod:
                 message = f"The init container {container['name']} exited with {code}."
                 return replace(seen, cause=Cause.START_FAILED, message=message)
         return seen
+
+    def _at_memory_limit(self) -> Reading | None:
+        """With cgroup v2 the kernel kills the wrapper too, so only the limit tells the peak."""
+        own = (each for each in self.raw["spec"].get("containers", []) if each["name"] == CONTAINER)
+        limit = dig(next(own, None), "resources", "limits", "memory")
+        return Reading(peak_with_cache=int(quantity(limit))) if limit else None
 
     @property
     def _state(self) -> Object:

@@ -2,6 +2,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from clusters.attach.base import Attachment, CannotAttach
+from clusters.attach.through_agent import AgentAttachment
+from clusters.drivers import relayed
 from clusters.drivers.base import Abilities, ClusterConfig, Driver, Launch, LogChunk, Observation, Ref, Status
 from clusters.drivers.ray import claims, jobs, submissions
 from clusters.drivers.ray.api import Api
@@ -9,6 +12,8 @@ from clusters.drivers.ray.jobs import Listing
 from clusters.drivers.ray.logs import cut_chunk
 from clusters.drivers.ray.nodes import parse_nodes
 from clusters.drivers.ray.options import RayOptions
+from clusters.drivers.readings import print_readings, with_readings
+from clusters.drivers.tails import Tail
 from clusters.errors import ClusterError, OutcomeUnknown, Rejected, ScriptFailed, Unavailable, outcome_unknown
 from clusters.resources import Node
 from clusters.shells.base import Shell
@@ -24,6 +29,7 @@ WITHDRAW_AFTER = 5
 KEEP_RECORDS = 600
 # Ray's job list includes the exit record only for a failed job. For any other job, reading it costs a call.
 _TAILS_PER_POLL = 4
+_NO_WAY_IN = "Ray has no way into a running job."
 
 
 class RayDriver(Driver):
@@ -134,7 +140,11 @@ class RayDriver(Driver):
         if self._has_shell:
             return super().read_logs(ref, offset, limit, rank)
         node = self._api.node_of(ref.key)
-        return cut_chunk(ref.key, self._api.log(ref.key, node) if node else [], offset, limit)
+        return cut_chunk(ref.key, relayed.without_frames(self._api.log(ref.key, node) if node else []), offset, limit)
+
+    def read_relayed_metrics(self, ref: Ref) -> Tail:
+        node = self._api.node_of(ref.key)
+        return relayed.tail_from(self._api.log(ref.key, node, relayed.LINES) if node else [])
 
     def list_owned(self) -> list[str]:
         return sorted({*self._api.jobs().attempts, *(super().list_owned() if self._has_shell else [])})
@@ -158,6 +168,12 @@ class RayDriver(Driver):
                 with suppress(OutcomeUnknown):  # The next clean-up finds it again.
                     self._api.delete(job.key)
         return failures
+
+    def attach(self, ref: Ref, rank: int) -> Attachment:
+        if not self._has_shell:
+            raise CannotAttach(f"{_NO_WAY_IN} This cluster has no workdir, so JCS has no shell there.")
+        elsewhere = f"{_NO_WAY_IN} JCS has a shell on one of its nodes, and the job runs on another."
+        return AgentAttachment(self.shell, self.workdir, ref.key, rank, elsewhere=elsewhere)
 
     def host_of(self, ref: Ref) -> str:
         node = self._api.node_of(ref.key)
@@ -187,11 +203,12 @@ class RayDriver(Driver):
         return entrypoints
 
     def _look(self, refs: Sequence[Ref], listing: Listing, first: str = "") -> dict[str, Observation]:
-        found = claims.parse_look(self._run(first, claims.look(ref.key for ref in refs)))
+        output = self._run(first, print_readings(refs), claims.look(ref.key for ref in refs))
+        found = claims.parse_look(output)
         seen = {
             ref.key: claims.observe(ref, listing.attempts.get(ref.key), found.get(ref.key), listing.now) for ref in refs
         }
-        return {key: each for key, each in seen.items() if each}
+        return with_readings({key: each for key, each in seen.items() if each}, refs, output.decode(errors="replace"))
 
     def _poll_without_shell(self, refs: Sequence[Ref], listing: Listing) -> dict[str, Observation]:
         listed = [listing.attempts[ref.key] for ref in refs if ref.key in listing.attempts]
@@ -202,10 +219,13 @@ class RayDriver(Driver):
             for job in sorted(recordless, key=lambda job: job.status != "STOPPED")[:_TAILS_PER_POLL]:
                 tails[job.key] = b"".join(piece[-4096:] for piece in self._api.log(job.key, job.node, lines=2))
         seen = {ref.key: jobs.result(ref.key, None, None) if ref.handle else Observation(Status.ABSENT) for ref in refs}
-        return seen | {
-            job.key: jobs.without_shell(job, listing, tails.get(job.key, b"").decode(errors="replace"))
-            for job in listed
-        }
+        measured = {ref.key for ref in refs if ref.wants_usage}
+        for job in listed:
+            found = jobs.without_shell(job, listing, tails.get(job.key, b"").decode(errors="replace"))
+            # Without an exit record, only the log can say whether the job has written metrics.
+            is_open = found.started_ago is None if found.status == Status.FINISHED else job.key in measured
+            seen[job.key] = replace(found, has_metrics=True) if is_open and job.node else found
+        return seen
 
     def _withdraw(self, keys: Sequence[str], listing: Listing) -> None:
         """Remove cancelled jobs that still wait in Ray's queue.

@@ -26,7 +26,19 @@ jcs_status=$?
 exec 2>/dev/null
 [ -z "$!" ] || { kill -KILL $! && wait $!; }
 if [ $$ = 1 ] && kill -0 -1; then
+    # Sessions come from outside, so they have no parent here. A shell in one would ignore SIGTERM.
+    for jcs_stat in /proc/[0-9]*/stat; do
+        read -r jcs_line <"$jcs_stat" || continue
+        # shellcheck disable=SC2086
+        set -- "${jcs_line%% *}" ${jcs_line##*) }
+        [ "$1" = 1 ] || [ "$3" != 0 ] || kill -KILL "$1" "-$1"
+    done
     sleep 0.3
+    # shellcheck disable=SC2013
+    for jcs_file in $(grep -ls 'JCS_SESSION=[[:alnum:]_.-]*[.][0-9a-f]\{8\}' /proc/[0-9]*/environ); do
+        jcs_file=${jcs_file#/proc/}
+        kill -KILL "${jcs_file%/*}"
+    done
     kill -TERM -1
     while kill -0 -1 && [ $((jcs_grace -= 1)) -ge 0 ]; do sleep 0.1; done
 fi

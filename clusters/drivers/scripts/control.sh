@@ -38,6 +38,20 @@ poll() {
     fi
 }
 
+# Takes the text of measure.sh, and its arguments. A measurement that hangs is left behind after a second. Its handle,
+# in the first rank's folder, keeps later polls from adding more.
+measure_ranks() {
+    first=${2%%:*}
+    measuring=attempts/${first%.*}/measuring.${first##*.}
+    ! { [ -f "$measuring" ] && read -r handle <"$measuring" && is_alive "$handle"; } || return 0
+    {
+        # shellcheck disable=SC2016
+        setsid sh -c 'eval "$1" && shift && measure "$@"' measure "$@" 3>&1 </dev/null >/dev/null &
+        ! identify $! || echo "1:$boot_id:$identity" 1<>"$measuring"
+    } | timeout 1 cat
+    return 0
+} 2>/dev/null
+
 # Any host can keep a rank from starting.
 fence() {
     [ -n "$3" ] || ln -s cancelled "claims/$1.$2" 2>/dev/null || [ -L "claims/$1.$2" ] ||

@@ -36,11 +36,21 @@ is_logger() {
     done
 }
 
+# Whether the process $1 is named jcs-lifeline, as the apps' keeper is, or descends from one that is.
+is_lifeline() {
+    while [ "$1" -gt 1 ] && identify "$1"; do
+        case $stat_line in "$1 (jcs-lifeline) "*) return 0 ;; esac
+        set -- ${stat_line##*) }
+        shift
+    done
+    return 1
+}
+
 # As a container's first process we own all of it, and need no tools that an image may lack.
 find_all_others() {
     members=
     for other in /proc/[0-9]*; do
-        [ "$other" != /proc/1 ] && ! is_logger "${other#/proc/}" || continue
+        [ "$other" != /proc/1 ] && ! is_logger "${other#/proc/}" && ! is_lifeline "${other#/proc/}" || continue
         ! identify "${other#/proc/}" || members="$members $identity"
     done
     [ -n "$members" ]

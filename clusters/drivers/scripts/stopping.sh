@@ -228,6 +228,7 @@ stop_processes() {
     # Unless one rank launches for the others, srun stays on each one's own node.
     ! has_peers || any_has ended || grep -qs job "$dir/reach.$rank" || may_reach_far=
     while find_members "$1" "$2"; do
+        count_members
         warn_members $3 || { [ $((rounds += 1)) -lt 20 ] && continue; }
         read_clock
         [ $clock -lt $deadline ] || break

@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2016,SC2086,SC2034,SC2119,SC2120,SC2317,SC2015,SC2046
 # Runs one rank of one attempt, and needs nothing of JCS once started.
-# Before this text come the header, with its variables and functions, then processes.sh, roles.sh, stopping.sh and ranks.sh.
+# Before this text come the header, with its variables and functions, then processes.sh, roles.sh, stopping.sh, ranks.sh
+# and usage.sh.
 
 dir=$root/attempts/$key
 mark=$key.$rank
@@ -67,7 +68,18 @@ left_nothing() {
     [ "$(LC_ALL=C grep -lszE "$@" /proc/[0-9]*/environ /proc/[0-9]*/stat)" = /proc/$$/stat ]
 }
 
+# As a container's first process we wait for all others. A session's must not hold the job for its grace.
+end_sessions() {
+    for signal in HUP 0 0 0 KILL; do
+        in_session=$(grep -ls "JCS_SESSION=${mark}[.][0-9a-f]\{8\}" /proc/[0-9]*/environ)
+        [ -n "$in_session" ] || return 0
+        for other in $in_session; do other=${other#/proc/} && kill -$signal "${other%/*}"; done
+        sleep 0.1
+    done
+}
+
 stop_members() {
+    [ $$ != 1 ] || end_sessions
     stop_processes "$mark" "$child" "$1" || say "could not kill the processes $members"
     all_stopped=yes
 }
@@ -135,6 +147,11 @@ start_helpers() {
         watch_peers 3>&- &
         helpers="$helpers $!"
     fi
+    start_sampler
+    if [ -n "$relay_script" ] && [ -n "$own_session" ] && [ "$rank" = 0 ]; then
+        $own_session sh -c 'eval "$1" && keep_relaying "$2" "$3"' relay "$relay_script" "$dir/metrics.0" $$ >&3 3>&- &
+        helpers="$helpers $!"
+    fi
 }
 
 # Waits while the workdir is unmounted, rather than take its files for missing. Fails if our folder was removed.
@@ -156,6 +173,8 @@ run_command() {
     eval "set -- $shell"
     open_log
     started=$(date +%s.%N)
+    read_ticks /proc/$$/stat
+    ticks_before=$ticks
     $own_session env $reset_signals "JCS_ATTEMPT_KEY=$mark" "$@" "$dir/job.$rank.sh" >>"$sink" 2>&1 3>&- &
     child=$!
     if [ -n "$cause" ]; then stop_members "$grace"; else start_helpers; fi
@@ -164,6 +183,7 @@ run_command() {
         exit_code=$status
     done
     [ $status -eq 127 ] && [ -n "$exit_code" ] || exit_code=$status
+    note_usage
     ended=$(date +%s.%N)
     if [ -z "$cause" ]; then
         cause=exited
@@ -273,9 +293,14 @@ await_folder
 left_checkpoint=no
 if [ -n "$checkpoint" ] && has_entries "$checkpoint"; then
     if [ -n "$is_shared" ]; then left_checkpoint=yes; else notes="$notes checkpoint_dropped"; fi
+    [ "$left_checkpoint $rank" != "yes 0" ] || notes="checkpoint_kib=$(du -sk "$checkpoint/" | cut -f 1) $notes"
 fi
 if [ "$cause $exit_code" = "exited 0" ] && has_entries "$dir/work"; then
     [ -n "$is_shared" ] && has_file "$dir/output" || notes="$notes $(note_new_files)"
+fi
+if [ "$rank" = 0 ] && { [ -e "$dir/metrics.0" ] || [ -L "$dir/metrics.0" ]; }; then
+    notes="$notes metrics"
+    [ -z "$relay_script" ] || (eval "$relay_script" && relay_end "$dir/metrics.0") >&3
 fi
 [ -n "$is_shared" ] || ! [ -d "$dir/output" ] || rmdir "$dir/output" ||
     say "this cluster has no workdir that JCS can reach, so what was written to JCS_OUTPUT is not returned"
@@ -286,7 +311,7 @@ if ! has_peers || { true >"$dir/ended.$rank" && all_have ended; }; then
 fi
 record="$cause ${exit_code:--} ${started:--} ${ended:-$(date +%s.%N)} $left_checkpoint"
 set -f
-for note in $notes; do record="$record $note"; done
+for note in $notes $usage_notes; do record="$record $note"; done
 set +f
 # If the command has run, keep trying to write its result rather than lose it.
 until [ -z "$is_shared" ] || write_result || [ -z "$started" ]; do

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from clusters.attach.base import Attachment
+from clusters.attach.through_agent import AgentAttachment
 from clusters.drivers.base import (
     Abilities,
     Cause,
@@ -19,15 +21,16 @@ from clusters.drivers.base import (
     Status,
 )
 from clusters.drivers.containers import ContainerOptions, Containers
+from clusters.drivers.readings import print_readings, with_readings
 from clusters.drivers.results import PRINT_NOW, RESULTS_FUNCTION, parse_reports
 from clusters.drivers.script_files import script
 from clusters.drivers.slurm import batch, memory, queue
-from clusters.drivers.slurm.launchers import embedding
+from clusters.drivers.slurm.launchers import embedding, on_node
 from clusters.drivers.slurm.memory import MemoryPolicy
 from clusters.drivers.slurm.nodes import RESERVED_MEMORY, SINFO, parse_nodes
 from clusters.drivers.slurm.queue import Row
 from clusters.drivers.slurm.review import read_review, review_script
-from clusters.drivers.wrapper import place_call, place_function
+from clusters.drivers.wrapper import Sampling, place_call, place_function
 from clusters.errors import Busy, ClusterError, OutcomeUnknown, Rejected, Unavailable, outcome_unknown
 from clusters.resources import DEFAULT_POOL, Node
 from clusters.shells.base import CALL_TIMEOUT, Shell
@@ -78,6 +81,7 @@ class _Look:
     rows: Mapping[str, list[Row]]
     records: Mapping[str, Mapping[int, Observation]]
     now: float
+    readings: str
 
 
 class SlurmDriver(Driver):
@@ -85,6 +89,7 @@ class SlurmDriver(Driver):
     job_options = batch.JOB_OPTIONS
     place_options = ("slurm_conf",)
     takes_ssh = True
+    has_login_shells = True
     longest_poll = 10
 
     @classmethod
@@ -141,6 +146,7 @@ class SlurmDriver(Driver):
         lines = [f"stop_on={shlex.quote(f'{batch.BUSY}|{batch.NO_CONTACT}')}", place_function()]
         for launch in launches:
             how = embedding(launch, Containers(self.config.options).command(launch, self.workdir))
+            how = replace(how, sampling=Sampling.SLURM)
             size = memory.to_ask(launch, self.config, self.pools(launch.options))
             sbatch = batch.sbatch_command(launch, self.workdir.root, self.config.options, size)
             submit = shlex.join(["submit", launch.key, batch.batch_script(launch, self.workdir.root), *sbatch])
@@ -170,7 +176,7 @@ class SlurmDriver(Driver):
     def poll(self, refs: Sequence[Ref]) -> Mapping[str, Observation]:
         if not refs:
             return {}
-        look = self._look([ref.key for ref in refs])
+        look = self._look(refs)
         winners = {key: claim for key, claim in look.claims.items() if claim.isdecimal()}
         rows = {key: row for key, job in winners.items() for row in look.rows[key] if row.id == job}
         rows |= self._accounted({key: job for key, job in winners.items() if key not in rows})
@@ -199,7 +205,7 @@ class SlurmDriver(Driver):
         }
         seen |= {key: queue.with_errors(seen[key], errors) for key, errors in self._errors(unclear).items()}
         # An attempt that has taken its claim since we looked is left for the next poll.
-        return seen | {key: doomed[key] for key in self._fence(doomed)}
+        return with_readings(seen, refs, look.readings) | {key: doomed[key] for key in self._fence(doomed)}
 
     def cancel(self, refs: Sequence[Ref]) -> None:
         self._fence([ref.key for ref in refs], stop_winners=True)
@@ -209,6 +215,10 @@ class SlurmDriver(Driver):
         self.cancel(refs)
         return super().cleanup(refs)
 
+    def attach(self, ref: Ref, rank: int) -> Attachment:
+        runtime = Containers(self.config.options).runtime
+        return AgentAttachment(self.shell, self.workdir, ref.key, rank, runtime, self._slurm() + on_node(ref, rank))
+
     def host_of(self, ref: Ref) -> str:
         node = f"node=$(ask squeue --federation --noheader --jobs={shlex.quote(ref.handle)} --format=%B) || exit"
         found = self._run(node, 'ask sinfo --federation --all --noheader --Node --nodes="$node" --format=%o').split()
@@ -216,16 +226,17 @@ class SlurmDriver(Driver):
             raise Unavailable(f"Slurm does not say where its job {ref.handle} runs.")
         return found[0]
 
-    def _look(self, keys: Sequence[str]) -> _Look:
+    def _look(self, refs: Sequence[Ref]) -> _Look:
+        keys = [ref.key for ref in refs]
         lines = [RESULTS_FUNCTION, f"set -- {shlex.join(keys)}", 'claims "$@"', "echo @@", f"list_jobs {queue.SQUEUE}"]
-        lines += ["echo @@", 'for key; do results "$key"; done', PRINT_NOW]
+        lines += ["echo @@", 'for key; do results "$key"; done', print_readings(refs), PRINT_NOW]
         claims, _, rest = self._run(*lines).partition("@@\n")
         listing, _, results = rest.rpartition("@@\n")
         rows = defaultdict(list)
         for row in queue.parse_rows(listing):
             rows[row.key].append(row)
         now = float(results.rpartition("now ")[2].partition(".")[0])
-        return _Look(_pairs(claims), rows, parse_reports(results.encode()), now)
+        return _Look(_pairs(claims), rows, parse_reports(results.encode()), now, results)
 
     def _limits(self, barred: Iterable[Row]) -> dict[str, queue.Limits]:
         """The limits of all partitions. Fetched only if one of these jobs has several partitions."""

@@ -2,7 +2,7 @@
 
 import re
 
-from clusters.drivers.base import Launch, LaunchMode
+from clusters.drivers.base import Launch, LaunchMode, Ref
 from clusters.drivers.job_script import exports
 from clusters.drivers.script_files import script
 from clusters.drivers.slurm.batch import minutes
@@ -13,6 +13,11 @@ _TASK_COUNTS = "SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE"
 _ON_EVERY_NODE = (
     "srun --quiet --overlap --nodes={0} --ntasks={0} --ntasks-per-node=1 --cpus-per-task=1 --cpu-bind=none --mpi=none"
     " --mem=0"  # Even a step that overlaps would otherwise wait for memory that the job's own step holds.
+)
+# Without --overlap the step would wait for the job's own to end. Without --unbuffered, output would come by lines.
+_JOINS = (
+    "--overlap --whole --nodes=1 --ntasks=1 --mem=0 --cpu-bind=none --mpi=none --immediate=20 --unbuffered --quiet"
+    " --job-name=jcs-session"
 )
 # srun passes on every SLURM_ variable, whatever its --export says.
 _MARK = 'export SLURM_JCS_ATTEMPT_KEY="${JCS_ATTEMPT_KEY-}"\n'
@@ -40,6 +45,17 @@ def embedding(launch: Launch, container: str) -> Embedding:
         environment=_MARK + ("" if is_once else _as_on_a_plain_host(launch)),
         before_command=_shadow_launchers(launch) if has_peers and not is_once else "",
     )
+
+
+def on_node(ref: Ref, rank: int) -> str:
+    """Shell that runs its own arguments as one more step of the job, on a rank's node and with all its devices."""
+    job = quote(ref.handle)
+    return f"""nodes=$(ask squeue --noheader --jobs={job} --states=RUNNING --format=%N 2>/dev/null) ||
+    {{ echo "Slurm does not answer, or no longer knows the job." >&2 && exit 1; }}
+[ -n "$nodes" ] || {{ echo "The job has ended." >&2 && exit 1; }}
+node=$(ask scontrol show hostnames "$nodes" | sed -n {rank + 1}p)
+exec srun --jobid={job} --nodelist="$node" {_JOINS} "$@"
+"""
 
 
 def _shadow_launchers(launch: Launch) -> str:

@@ -4,16 +4,15 @@
   const notice = document.getElementById("stale");
   const shown = new Map();
   let isPressed = false;
+  let isPaused = false;
 
   // A part that is replaced under the pointer or the keyboard would lose the click, the selection or the focus.
-  const isInUse = (part) => {
-    const selection = getSelection();
-    const hasSelection = !selection.isCollapsed && part.contains(selection.anchorNode);
-    return isPressed || hasSelection || part.querySelector(":focus-visible");
-  };
+  const hasSelection = (part) => !getSelection().isCollapsed && part.contains(getSelection().anchorNode);
+  const isInUse = (part) => isPressed || hasSelection(part) || part.querySelector(":focus-visible");
 
   const replace = (part, fresh) => {
-    if (shown.get(part.id) === fresh.innerHTML || isInUse(part)) return;
+    if (shown.get(part.id) === fresh.innerHTML) return;
+    if (isInUse(part)) return (isPaused ||= hasSelection(part));
     shown.set(part.id, fresh.innerHTML);
     const scrolled = [...part.querySelectorAll("[data-scrolls]")].map((each) => [each.id, each.scrollLeft, each.scrollTop]);
     part.replaceChildren(...fresh.childNodes);
@@ -26,8 +25,9 @@
     if (answer.status === 204) return "This has been deleted.";
     if (!answer.ok) return `JCS answered ${answer.status}, so this page may be out of date.`;
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    isPaused = false;
     for (const fresh of page.querySelectorAll("[data-live]")) replace(document.getElementById(fresh.id), fresh);
-    return "";
+    return isPaused ? "Updates are paused while you have text selected." : "";
   };
 
   const keepFresh = async () => {

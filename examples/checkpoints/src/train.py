@@ -1,9 +1,10 @@
-"""Trains alone or under torchrun. When it is warned, it finishes its step, saves, and exits."""
+"""Trains alone or under torchrun. It saves now and then. When it is warned, it finishes its step, saves, and exits."""
 
 import argparse
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import spirals
@@ -12,7 +13,9 @@ from torch import distributed
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, required=True)
-steps = parser.parse_args().steps
+parser.add_argument("--save-every", type=float, default=60, help="Seconds.")
+arguments = parser.parse_args()
+steps = arguments.steps
 
 warned = []
 signal.signal(signal.SIGTERM, lambda *_: warned.append(True))
@@ -43,24 +46,36 @@ def is_any_rank_warned() -> bool:
     return bool(count)
 
 
-# The record gets a line as each step is made, so it would show a step that was made twice.
-with open(kept / "steps.csv" if rank == 0 else os.devnull, "a", buffering=1) as record:
-    for step, inputs, arms in spirals.loader(step, steps, rank):  # noqa: B020
-        loss = torch.nn.functional.cross_entropy(model(inputs), arms)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        record.write(f"{step},{os.environ['JCS_ATTEMPT']},{loss.item():.6f}\n")
-        if is_any_rank_warned():
-            break
+def save() -> None:
+    """By a rename, so that a kill or a copy in the middle finds the last checkpoint whole."""
+    torch.save({"network": network.state_dict(), "optimiser": optimiser.state_dict(), "step": step}, kept / "new.pt")
+    # The record is only ever added to, so it would show a step that was saved twice.
+    with open(kept / "steps.csv", "a") as record:
+        record.writelines(unsaved)
+    (kept / "new.pt").replace(kept / "state.pt")
+    unsaved.clear()
+    print(f"saved at step {step}", flush=True)
+
+
+unsaved: list[str] = []
+saved_at = time.monotonic()
+for step, inputs, arms in spirals.loader(step, steps, rank):  # noqa: B020
+    loss = torch.nn.functional.cross_entropy(model(inputs), arms)
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+    if rank == 0:
+        unsaved.append(f"{step},{os.environ['JCS_ATTEMPT']},{loss.item():.6f}\n")
+    if is_any_rank_warned():
+        break
+    if rank == 0 and time.monotonic() > saved_at + arguments.save_every:
+        save()
+        saved_at = time.monotonic()
 # A rank may hear its own warning only now, and Python drops handlers as it exits.
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 if rank == 0:
-    # By a rename, so that a kill in the middle leaves the last checkpoint whole.
-    torch.save({"network": network.state_dict(), "optimiser": optimiser.state_dict(), "step": step}, kept / "new.pt")
-    (kept / "new.pt").replace(kept / "state.pt")
-    print(f"saved at step {step}")
+    save()
 if rank == 0 and step == steps:
     torch.save(network.state_dict(), output / "model.pt")
     shutil.copy(kept / "steps.csv", output)

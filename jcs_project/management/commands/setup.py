@@ -1,3 +1,4 @@
+import gc
 import time
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ class Command(BaseCommand):
         _await_database(options["wait"])
         with _alone():
             self._set_up()
+        gc.freeze()  # `jcs up` waits for this process, which would take Django apart object by object as it exits.
 
     def _set_up(self) -> None:
         call_command("migrate", verbosity=0, skip_checks=True)

@@ -92,6 +92,17 @@ publish() {
     return 0
 }
 
+# Takes PARENT ENTRIES. A late transfer leaves PARENT/$key as it is, since a job may be using it.
+move_to() {
+    found=$(($(find "$draft/$key/data" -print0 | tr -cd '\000' | wc -c) - 1))
+    [ "$found" = "$2" ] || { echo "It has $found entries there, not $2." >&2; remove "$draft"; return 1; }
+    mkdir -p "$1" && mv "$draft/$key/data" "$draft/$key/$key" || return
+    [ -d "$1/$key" ] || mv "$draft/$key/$key" "$1/" || [ -d "$1/$key" ] || return
+    draft=
+    remove_drafts "$key" 2>/dev/null
+    return 0
+}
+
 # Makes a copy of the folder $1 by hard links. A file that has other names could be changed through them,
 # unless $3 says that those are all in the attempt's folder.
 adopt() {
@@ -101,10 +112,12 @@ adopt() {
     find "$draft/$key/data" -type s -exec rm -f {} + && chmod -R a-w "$draft/$key/data" && publish "$2"
 }
 
+has_whole() { is_whole "copies/$1" || is_whole environments/*/"$1"; }
+
 link_part() { is_whole "copies/$1" && cp -RPl "copies/$1/data" "$draft/$key/data/$2"; }
 
 # Drafts go first, or one could become the copy meanwhile. A copy is renamed, so that half of one is never in place.
 discard() {
-    remove_drafts "$1" || return
+    remove_drafts "$1" && discard_environment "$1" || return
     [ ! -e "copies/$1" ] || { mkdir -p incoming && mv "copies/$1" "incoming/$1.evicted" && remove_drafts "$1"; }
 }

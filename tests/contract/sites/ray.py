@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ from clusters.drivers.ray.driver import RayDriver
 from tests.contract.site import Site
 from tests.contract.sites.hosts import opened
 from tests.lab.ray import Ray
+from tests.lab.sshd import Sshd
 from tests.support.commands import _host_pid
 
 
@@ -22,6 +24,12 @@ class RaySite(Site):
         guard = puppet.process().parent().parent()
         front = int(guard.cmdline()[-1].partition(":")[0])
         psutil.Process(_host_pid(front, os.readlink(f"/proc/{guard.pid}/ns/pid"))).parent().kill()
+
+    @contextmanager
+    def entrance(self):
+        """JCS's shell must be on the job's node."""
+        with Sshd(extra_config=f'ForceCommand {self.lab.enter} sh -c "$SSH_ORIGINAL_COMMAND"') as node:
+            yield {"ssh": node.definition}
 
     def job(self, ref):
         return self.ask("GET", f"/api/jobs/{ref.key}").json()

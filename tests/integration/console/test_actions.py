@@ -111,11 +111,11 @@ def test_a_button_leads_back_to_its_page_and_never_off_the_site(api, browser):
 
 def test_a_page_offers_only_what_makes_sense(api, browser):
     task = Task.objects.get(pk=api.submit(command="true", hold=True)["id"])
-    assert buttons(browser, task) == ["release", "priority", "cancel"]
+    assert buttons(browser, task) == ["release", "rerun", "priority", "cancel"]
 
     api.post(f"tasks/{task.pk}/cancel/")
 
-    assert buttons(browser, task) == ["retry"]
+    assert buttons(browser, task) == ["retry", "rerun"]
 
 
 def test_a_raised_priority_goes_first(api, scheduler, browser, new_puppet):
@@ -176,6 +176,33 @@ def test_two_failed_jobs_of_one_task_are_retried_without_a_complaint(scheduler, 
     page = act(browser, "jobs/job", "retry", *(job["id"] for job in jobs.values()))
 
     assert ("Retried: 2." in page, "has failed" in page, Task.objects.get().state) == (True, False, "queued")
+
+
+def test_only_the_ticked_jobs_are_retried_though_one_needs_another(api, browser):
+    jobs = [{"name": "a"}, {"name": "b", "after": "a"}, {"name": "other"}]
+    task = api.submit(jobs=[job | {"command": "x"} for job in jobs])
+    api.post(f"tasks/{task['id']}/cancel/")
+
+    page = act(browser, "jobs/job", "retry", *(job["id"] for job in task["jobs"][:2]))
+
+    assert "Retried: 2." in page
+    assert [api.job(job)["state"] for job in task["jobs"]] == ["queued", "waiting", "cancelled"]
+
+
+def test_a_rerun_is_made_once_and_shown(api, browser):
+    task = api.submit(name="train", command="x", params={"lr": 1, "old": 2})
+    asking = browser.post("/admin/jobs/task/", {"action": "rerun", "_selected_action": task["id"]})
+    form = as_shown(asking) | {"changes": "params.lr=1e-3\r\nparams.old\r\n"}
+
+    pages = [text_of(browser.post("/admin/jobs/task/", form, follow=True)) for _ in range(2)]
+
+    new = api.get("tasks/train@latest/")
+    assert (Task.objects.count(), api.job(new["jobs"][0])["spec"]["params"]) == (2, {"lr": "1e-3"})
+    assert all("Rerun of train" in page for page in pages)
+    for listing, term in (("task", "train@latest"), ("job", "train@latest"), ("job", "train@latest/main")):
+        (found,) = browser.get(f"/admin/jobs/{listing}/", {"q": term}).context["cl"].result_list
+        assert str(found).startswith(new["name"])
+    assert "Did you mean 'params'?" in act(browser, "jobs/task", "rerun", task["id"], changes="parms.lr=1")
 
 
 def test_operators_cannot_lock_themselves_out(browser):

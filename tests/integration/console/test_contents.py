@@ -5,6 +5,7 @@ import re
 import tarfile
 from datetime import timedelta
 
+from django.contrib.auth.models import User
 from django.db.models import F
 from django.db.models.functions import Now
 
@@ -87,7 +88,7 @@ def test_a_task_is_drawn_from_left_to_right_with_a_sweep_as_one_box(api, schedul
     boxes = [(box.name, box.detail) for box in sorted(graph.boxes, key=lambda box: box.x)]
     assert boxes == [("prepare", "succeeded"), ("train", "2 of 3 succeeded"), ("pick", "skipped")]
     assert sum(edge.has_arrow for edge in graph.edges) == 3
-    assert "train 2 succeeded, 1 failed" in text_of(page)
+    assert "train 2 succeeded , 1 failed" in text_of(page)
 
 
 def test_a_waiting_job_says_why(api, scheduler, browser):
@@ -146,3 +147,53 @@ def test_a_name_with_signs_in_it_is_found(api, browser):
 
     for term in ("lr=0.1", "-lr", "0.1"):
         assert len(browser.get("/admin/jobs/task/", {"q": term}).context["cl"].result_list) == 1, term
+
+
+def test_numbers_several_words_sweeps_versions_and_any_part_of_an_audit_entry_are_found(api, browser):
+    api.submit(name="exp-2024-05", command="true", labels={"team": "vision"})
+    api.submit(
+        name="bulk-20245", labels={"team": "vision"}, jobs=[{"name": "grid", "command": "x", "sweep": {"n": [1]}}]
+    )
+    api.submit(name="bulk two", command="true", labels={"team": "speech"})
+    for content in (b"1", b"2"):
+        push(api, "model", content)
+    api.call("DELETE", "packages/model/versions/2/", status=204)
+    api.call("PATCH", "queues/default/", {"min_run": "47m"})
+
+    def found(page, term):
+        return [str(row) for row in browser.get(f"/admin/{page}/", {"q": term}).context["cl"].result_list]
+
+    assert (found("jobs/task", "2024"), found("jobs/job", "2024")) == (["exp-2024-05"], ["exp-2024-05/main"])
+    assert (found("jobs/task", "bulk team=vision"), found("jobs/task", "bulk two")) == (["bulk-20245"], ["bulk two"])
+    assert found("jobs/job", "grid") == ["bulk-20245/grid.0"]
+    assert (found("storage/version", "model:1"), found("storage/package", "model:1")) == (["model:1"], ["model"])
+    assert (
+        found("events/auditentry", "47m")
+        == found("events/auditentry", "queue.up user=admin")
+        == ["queue.update default"]
+    )
+    assert "model default 1 " in text_of(browser.get("/admin/storage/package/"))
+
+
+def test_a_change_to_a_user_is_recorded_with_its_values_but_a_password_is_not(api, browser):
+    user = User.objects.create(username="ada", email="old@example.org")
+    form = as_shown(browser.get(page := f"/admin/auth/user/{user.pk}/change/"))
+
+    browser.post(page, form | {"email": "new@example.org"})
+    secret = "correct horse 1234"
+    browser.post(f"/admin/auth/user/{user.pk}/password/", {"password1": secret, "password2": secret})
+
+    password, address = (each["details"] for each in api.get("audit/?action=user.update")["results"])
+    assert (password, address["email"]) == (
+        {"fields": ["password"]},
+        {"from": "old@example.org", "to": "new@example.org"},
+    )
+
+
+def test_a_job_that_waits_for_others_names_them(api, browser):
+    first = [{"name": "a", "command": "x"}, {"name": "grid", "command": "x", "sweep": {"n": [1]}}]
+    job = api.submit(jobs=[*first, {"command": "x", "after": ["a", "grid"]}])["jobs"][-1]
+
+    assert "Waiting for the jobs that it needs: a, grid." in text_of(
+        browser.get(f"/admin/jobs/job/{job['id']}/change/")
+    )

@@ -3,6 +3,7 @@ import re
 from itertools import product
 
 import pytest
+from django.contrib.auth.models import User
 from django_celery_beat.models import PeriodicTask
 
 from accounts.models import Project, Secret
@@ -15,7 +16,8 @@ from jcs_project.schedule import add_missing_entries
 from jobs.models import Queue
 from storage.models import Store
 from tests.integration.console.helpers import act, as_shown
-from tests.integration.web.helpers import names, nothing_changes, text_of
+from tests.integration.harness import Api
+from tests.integration.web.helpers import names, nothing_changes, refusal, text_of
 
 
 def typed_in(response):
@@ -175,9 +177,68 @@ def test_the_schedule_takes_a_duration_and_keeps_it_through_a_start(browser):
 @pytest.mark.parametrize("kind", ["form", "yaml"])
 def test_a_save_does_not_undo_what_someone_else_changed_meanwhile(api, browser, kind):
     form = as_shown(browser.get(page := f"{page_of(Cluster.objects.get())}?edit={kind}"))
-    api.call("PATCH", "clusters/local/", {"status": "draining", "region": "theirs", "projects": "all"})
+    api.call("PATCH", "clusters/local/", {"status": "draining", "projects": "all"})
 
     mine = {"region": "mine"} if kind == "form" else {"definition": f"{form['definition']}region: mine"}
     browser.post(page, form | mine)
 
     assert [api.get("clusters/local/")[name] for name in ("status", "region", "projects")] == ["draining", "mine", None]
+
+
+def test_opening_a_cluster_to_all_holds_beside_someone_elses_change(api, browser):
+    api.call("PATCH", "clusters/local/", {"projects": ["default"]})
+    form = as_shown(browser.get(page := f"{page_of(Cluster.objects.get())}?edit=form"))
+    api.call("PATCH", "clusters/local/", {"region": "theirs"})
+
+    browser.post(page, form | {"projects": "all"})
+
+    assert [api.get("clusters/local/")[name] for name in ("region", "projects")] == ["theirs", None]
+
+
+def test_changes_to_one_mapping_both_hold_and_changes_to_one_value_conflict(api, browser):
+    for name in ("ada", "bob"):
+        Api.of(name)
+    form = as_shown(browser.get(page := f"{page_of(Project.objects.get())}?edit=form"))
+    before = api.get("projects/default/")["members"]
+    api.call("PATCH", "projects/default/", {"members": before | {"ada": "member"}})
+
+    with nothing_changes():
+        refused = browser.post(page, form | {"members": f"{form['members']}ada: viewer"})
+    assert "ada: Someone else has changed this to 'member' since you opened the form." in text_of(refused)
+
+    browser.post(page, form | {"members": f"{form['members']}bob: viewer"})
+    assert api.get("projects/default/")["members"] == before | {"ada": "member", "bob": "viewer"}
+
+
+def test_two_tabs_change_one_section_of_a_cluster(api, browser, tmp_path):
+    ssh = {"host": "127.0.0.1", "user": "jcs"}
+    api.apply({"kind": "Cluster", "name": "hpc", "driver": "slurm", "status": "offline", "workdir": "/w", "ssh": ssh})
+    page = f"{page_of(Cluster.objects.get(name='hpc'))}?edit=form"
+    first, second = as_shown(browser.get(page)), as_shown(browser.get(page))
+
+    for form in (first | {"ssh.port": "2222"}, second | {"ssh.max_sessions": "3"}):
+        assert browser.post(page, form).status_code == 302
+
+    stored = api.get("clusters/hpc/")["ssh"]
+    assert (stored["port"], stored["max_sessions"], stored["user"]) == (2222, 3, "jcs")
+
+
+def test_forms_take_their_own_placeholder_and_refuse_in_plain_words(api, browser):
+    form = as_shown(browser.get(page := "/admin/jobs/queue/add/")) | {"name": "q"}
+    assert re.search(r"(?<!0:) Unknown cluster 'lokal'", text_of(browser.post(page, form | {"clusters": "lokal"})))
+    browser.post(page, form | {"clusters": "all", "projects": "all"})
+    assert [api.get("queues/q/")[name] for name in ("clusters", "projects")] == [None, None]
+
+    never = {"minute": 0, "hour": 3, "day_of_month": 30, "month_of_year": 2, "day_of_week": "*", "timezone": "UTC"}
+    assert "never comes" in text_of(browser.post("/admin/django_celery_beat/crontabschedule/add/", never))
+    old = {"name": "t", "user": User.objects.get().pk, "expires_at_0": "2020-01-01", "expires_at_1": "00:00"}
+    assert "This is in the past." in text_of(browser.post("/admin/accounts/token/add/", old))
+
+
+def test_a_store_with_only_logs_is_not_pointed_at_an_empty_folder(api, scheduler, tmp_path):
+    api.apply({"kind": "Store", "name": "logs", "url": str(tmp_path / "old")})
+    scheduler.run("echo hello", store="logs")
+
+    refused = refusal(api, "PATCH", "stores/logs/", {"url": str(tmp_path / "new")})
+
+    assert refused[1:] == ("url", f"{tmp_path}/new does not hold this store's logs. Move or copy them there first.")

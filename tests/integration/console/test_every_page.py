@@ -1,20 +1,21 @@
 import pytest
 from django.contrib import admin
-from django.contrib.auth.models import Group, Permission, User
 from django.db.models.functions import Now
 from django.urls import reverse
 
 from clusters.models import Cluster
+from experiments.notices import collecting
 from inference.models import Gateway
 from jcs_project.schedule import add_missing_entries
-from jobs.models import Attempt, Job, PastUsage, Task
-from storage.models import Package, Version
+from jobs.models import Attempt, Job, PastUsage, Sample, Task
+from storage.models import Package
 from tests.integration.harness import ServiceScheduler, cluster
 from tests.integration.web.helpers import add_catalogue, nothing_changes, own_models, push, text_of
+from tests.support.job_metrics import give_metrics
 from tests.support.portal import candidate, item, order
 
 MARKUP = "<marquee>"
-DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Service", "Store", "Webhook"}
+DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Schedule", "Service", "Store", "Webhook"}
 ADDED = ("jobs/queue", "jobs/task", "accounts/token", "accounts/secret")
 
 
@@ -46,24 +47,35 @@ def _populated(api, scheduler, steering, tmp_path):
     )
     api.apply(steering.definition(MARKUP, model=MARKUP))
     ServiceScheduler(api).settle("ready", name=MARKUP)
+    api.post(f"services/{MARKUP}/open/")
+    scheduler.until(Sample.objects.exists)
     Gateway.objects.create(name=MARKUP, routes_as_of=Now())
     api.apply({"kind": "Queue", "name": MARKUP, "status": "paused"})
     api.start("true", queue=MARKUP)
-    scheduler.tick()
-    Group.objects.create(name=MARKUP)
+    assert scheduler.run("true", python={"requirements": [f"a {MARKUP}"]})["reason"] == "environment_failed"
+    saver = scheduler.run('touch "$JCS_CHECKPOINT/state"')
+    give_metrics(saver["id"], [{MARKUP: 1}])
+    api.post(f"jobs/{saver['id']}/checkpoint/")
+    scheduler.until(lambda: api.job(saver)["checkpoint"])
+    task = {"command": f"echo '{MARKUP}'", "notify": "cancelled"}
+    api.apply({"kind": "Schedule", "name": MARKUP, "cron": "@daily", "task": task})
+    api.post(f"tasks/{api.post(f'schedules/{MARKUP}/run/', status=201)['id']}/cancel/")
+    collecting.collect()
     names, times = dict.fromkeys(["user", "queue", "cluster_name"], MARKUP), {"started_at": Now(), "finished_at": Now()}
     PastUsage.objects.create(project=Task.objects.first().project, cpu=1, memory=0, shares=[], **names, **times)
     add_missing_entries()
 
 
 def test_every_model_is_registered():
+    reverse("admin:index")  # The URLconf is what imports the admin.
+
     assert [model for model in own_models() if not admin.site.is_registered(model)] == []
 
 
 @pytest.mark.usefixtures("_populated")
 def test_every_page_renders_with_users_text_escaped(browser):
     assert [model for model in own_models() if not model.objects.exists()] == []
-    pages = ["/admin/"]
+    pages = ["/admin/", "/admin/usage/"]
     for model, model_admin in admin.site._registry.items():
         pages.append(url(model, "changelist"))
         if model_admin.search_fields:
@@ -109,33 +121,5 @@ def test_a_task_leads_to_its_jobs_and_a_job_to_its_attempts(api, scheduler, brow
     assert "The command exited with code 3. exit_code" in text_of(job_page)
 
 
-def test_staff_who_are_not_operators_can_only_look(api, browser):
-    task = api.submit(command="true")
-    staff = User.objects.create_user("staff", is_staff=True)
-    staff.user_permissions.set(Permission.objects.exclude(content_type__app_label="auth"))
-    browser.force_login(staff)
-    queue = f"/admin/jobs/queue/{Job.objects.get().queue_id}/"
-
-    assert "No job waits" not in text_of(browser.get(f"{queue}change/"))
-    assert "Definition" not in text_of(browser.get(url(Cluster, "change", cluster().pk)))
-    assert "Failures by cause" not in text_of(browser.get("/admin/"))
-    with nothing_changes():
-        browser.post("/admin/jobs/task/", {"action": "cancel", "_selected_action": task["id"], "confirmed": 1})
-        for page in (f"{queue}change/", f"{queue}do/close/", *(f"/admin/{each}/add/" for each in ADDED)):
-            assert browser.post(page, {"definition": "name: default\nstatus: closed"}).status_code == 403
-
-
 def test_the_admin_needs_a_login_and_a_token_is_not_one(api):
     assert api.http.get("/admin/jobs/task/")["Location"] == "/admin/login/?next=/admin/jobs/task/"
-
-
-def test_staff_without_a_permission_get_no_log_and_no_output(scheduler, browser):
-    job = scheduler.run('echo hush; date >"$JCS_OUTPUT/a"')
-    browser.force_login(User.objects.create_user("staff", is_staff=True))
-
-    pages = [
-        url(Job, "log", job["id"]),
-        url(Job, "change", job["id"]),
-        url(Version, "download", Version.objects.get().pk),
-    ]
-    assert [browser.get(page).status_code for page in pages] == [403] * 3

@@ -1,12 +1,12 @@
 """No list asks the database once for each row."""
 
 from django.contrib import admin
-from django.contrib.auth.models import Group
 from django.db import connection
 from django.db.models.functions import Now
 from django.test.utils import CaptureQueriesContext
 
 from console.links import page_of
+from experiments.notices import collecting
 from inference.models import Gateway
 from jobs.steps import place
 from tests.integration.harness import Api, ServiceScheduler, cluster
@@ -36,7 +36,9 @@ def add_one_of_everything(api, scheduler, steering, tmp_path, name):
     scheduler.run_task(jobs=[first, {"command": "false", "after": "a"}], queue=name)
     ServiceScheduler(api).settle("ready", name=name)
     Gateway.objects.create(name=name, routes_as_of=Now())
-    Group.objects.create(name=name)
+    api.apply({"kind": "Schedule", "name": name, "cron": "@daily", "task": {"command": "x", "notify": "cancelled"}})
+    api.post(f"tasks/{api.post(f'schedules/{name}/run/', status=201)['id']}/cancel/")
+    collecting.collect()
 
 
 def leave_some_unfinished(api, names):

@@ -194,10 +194,10 @@ def test_a_bad_body_is_refused_in_the_portals_own_words(api):
         (order(), "jobResources.clusters: This cannot be empty."),
         (order(good | {"clusterID": None}), f"{first}.clusterID: This field is required."),
         (order(good | {"resources": []}), f"{first}.resources: This cannot be empty."),
-        (order(candidate("1002")), f"{first}.clusterID: Unknown clusterID '1002'. Did you mean '1001'?"),
+        (order(candidate("10011")), f"{first}.clusterID: Unknown clusterID '10011'. Did you mean '1001'?"),
         (order(good, candidate(1001)), "listed twice"),
         (order(candidate(NORTH, resources=[{"type": "TPU", "number": 1}])), "Unknown value 'TPU'"),
-        (order(candidate(NORTH, resources=[{"type": "GPU", "number": 0.5}])), "not a number of accelerators"),
+        (order(candidate(NORTH, resources=[{"type": "GPU", "number": 1.5}])), "neither whole devices"),
         (order(candidate(NORTH, resources=[{"type": "CPU", "number": 1}] * 2)), "CPU is asked for twice"),
         (
             order(candidate(NORTH, resources=[{"type": "GPU", "number": 5}])),

@@ -12,7 +12,7 @@ from django.db import connection
 
 from tests.integration.harness import Api
 
-OWN_APPS = ("accounts", "clusters", "events", "inference", "jobs", "portal", "storage")
+OWN_APPS = ("accounts", "clusters", "events", "experiments", "inference", "jobs", "portal", "storage")
 
 
 def own_models():

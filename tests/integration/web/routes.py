@@ -5,6 +5,7 @@ import json
 
 from accounts.models import Token
 from events.models import Delivery
+from jobs.steps import place
 from tests.integration.harness import Api, cluster
 from tests.integration.web.helpers import add_catalogue, push, tar
 from tests.support.portal import candidate, item, order
@@ -15,6 +16,14 @@ def routes_of(api):
     return [f"{method.upper()} {path.removeprefix('/api/v1/')}" for path in paths for method in paths[path]]
 
 
+def _unused_build(owner):
+    """The id of an environment whose job was cancelled before a worker could build it."""
+    job = owner.start("true", python={})
+    place.place()
+    owner.post(f"jobs/{job['id']}/cancel/")
+    return owner.job(job)["environment"]["id"]
+
+
 class Vision:
     def __init__(self, api, folder):
         owner = Api.of("owen")
@@ -22,6 +31,7 @@ class Vision:
             {"kind": "Project", "name": "vision", "members": {"owen": "admin"}},
             {"kind": "Cluster", "name": "local", "driver": "local", "projects": "all"},
             {"kind": "Webhook", "name": "default", "project": "vision", "url": "http://127.0.0.1:9/"},
+            {"kind": "Schedule", "name": "default", "project": "vision", "cron": "@daily", "task": {"command": "x"}},
         )
         task = owner.submit(command="true", name="secret", hold=True)
         push(owner, "weights")
@@ -29,6 +39,7 @@ class Vision:
         add_catalogue(api, "default", "vision")
         service, local = {"name": "default", "command": "x"}, cluster().pk
         self.ids = {
+            "environments": _unused_build(owner),
             "tasks": task["id"],
             "jobs": task["jobs"][0]["id"],
             "tokens": Token.objects.get(user__username="owen").pk,
@@ -45,6 +56,7 @@ class Vision:
             "images": {"reference": "other"},
             "projects": {"description": "Changed"},
             "queues": {"weight": 2},
+            "schedules": {"cron": "@hourly", "task": {"command": "y"}},
             "secrets": {"value": "other"},
             "services": {"command": "y"},
             "stores": {"url": str(folder / "store")},
@@ -56,6 +68,8 @@ class Vision:
             **{f"POST {noun}/": fields | {"name": "new"} for noun, fields in definitions.items()},
             **{f"{verb} {noun}/{{name}}/": each for noun, each in definitions.items() for verb in ("PUT", "PATCH")},
             "POST apply/": {"kind": "Service", "name": "applied", "command": "x"},
+            "POST jobs/{id}/move/": {"cluster": "local"},
+            "POST jobs/{id}/sessions/": {"purpose": "exec"},
             "POST packages/{name}/register/": {"source": f"local:{folder / 'data'}"},
             "POST packages/{name}/versions/": tar({"file": b"changed"}),
             "POST services/{name}/scale/": {"instances": 2},

@@ -7,7 +7,7 @@ from django_celery_beat.models import PeriodicTask
 from events.models import AuditEntry
 from jcs_project.schedule import add_missing_entries
 from jobs.steps import tidy
-from tests.integration.harness import Api, ServiceScheduler
+from tests.integration.harness import Api, ServiceScheduler, cluster, save_any
 from tests.integration.web.helpers import project_with, refusal
 from tests.integration.web.routes import Vision, routes_of
 
@@ -26,6 +26,8 @@ PATCHES = {
     "images": {"reference": "third"},
     "projects": {"description": "Again", "members": {"owen": "admin"}},
     "queues": {"weight": 3},
+    "me": {"email": "admin@example.org"},
+    "schedules": {"cron": "@weekly"},
     "services": {"command": "z"},
     "stores": {"default_for": ["default"]},
     "users": {"email": "other@example.org"},
@@ -37,16 +39,39 @@ def trail(api, query=""):
     return [(each["user"], each["action"], each["name"]) for each in api.get(f"audit/?{query}")["results"]][::-1]
 
 
-def test_every_route_that_changes_something_leaves_an_entry(api, scheduler, steering, tmp_path):
+def test_every_route_that_changes_something_leaves_an_entry(api, scheduler, steering, puppet, tmp_path):
     vision = Vision(api, tmp_path)
-    failed = scheduler.run('touch "$JCS_OUTPUT/a"; false', project="vision")
+    unbuilt = "DELETE environments/{id}/"  # A worker would drop it, since no job waits for it.
+    assert vision.call(api, unbuilt).status_code == 204
+    assert trail(api)[-1][1].endswith(".delete")
+    failed = scheduler.run('touch "$JCS_OUTPUT/a" "$JCS_CHECKPOINT/a"; false', project="vision")
+    running = scheduler.reach(api.start(puppet.command(), project="vision", apps={"board": "true"}), "running")
+    of_running = ["POST jobs/{id}/open/", "POST jobs/{id}/sessions/"]
+    vision.ids["jobs"] = running["id"]
+    assert [vision.call(api, route).status_code for route in of_running] == [200, 200]
+    assert [action for _, action, _ in trail(api)[-2:]] == ["job.open", "job.exec"]
+    puppet.let_go()
+    scheduler.finish(running)
     for variant in ("1", "2"):  # So that there is something to roll back to.
         api.apply(steering.definition("served", variant, project="vision"))
         ServiceScheduler(api).until(lambda: api.get("services/served/?project=vision")["state"] == "ready")
     started = api.post("services/", {"name": "started", "project": "vision", "command": "x"}, status=201)
     vision.ids |= {"tasks": failed["task"], "jobs": failed["id"], "services": started["running"][0]["id"]}
-    routes = [route for route in routes_of(api) if not route.startswith("GET") and route not in UNRECORDED]
-    order = ("runTask", "fetch", "retry", "members", "instances", "POST", "PUT", "PATCH")
+    left_out = {*UNRECORDED, unbuilt, *of_running}
+    routes = [route for route in routes_of(api) if not route.startswith("GET") and route not in left_out]
+    order = (
+        "runTask",
+        "fetch",
+        "checkpoint",
+        "jobs/{id}/retry",
+        "move",
+        "retry",
+        "members",
+        "instances",
+        "POST",
+        "PUT",
+        "PATCH",
+    )
     deletions = sorted((r for r in routes if r.startswith("DELETE")), key=lambda route: -route.count("/"))
     changes = sorted(set(routes) - set(deletions), key=lambda r: (next(i for i, w in enumerate(order) if w in r), r))
     vision.bodies["PUT stores/{name}/"] = {"url": api.get("stores/default/")["url"], "default_for": "vision"}
@@ -58,6 +83,15 @@ def test_every_route_that_changes_something_leaves_an_entry(api, scheduler, stee
             vision.bodies[route] = PATCHES[noun]
         if route == f"DELETE {noun}/{{name}}/" and noun in ("clusters", "projects", "queues", "stores"):
             name = "new"
+        if route == "POST tasks/{id}/retry/":  # Its job has just been retried alone.
+            api.post(f"jobs/{failed['id']}/cancel/")
+        if route.endswith("checkpoint/package/"):
+            save_any(cluster())
+        if route.endswith("evict/"):
+            name = api.post("clusters/", {"name": "drained", "driver": "local", "status": "draining"}, status=201)[
+                "name"
+            ]
+            before += 1
         answer = vision.call(api, route, name)
         assert answer.status_code < 300, (route, answer.content)
         assert AuditEntry.objects.count() > before, route

@@ -1,0 +1,1 @@
+"""Python functions as jobs. The server sees only packages and a command, and never unpickles."""
