@@ -4,10 +4,11 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from pydantic import Field
 
+from accounts import roles
 from accounts.access import Caller
-from accounts.models import Membership, Project, Role
+from accounts.models import Project, Role
 from jcs_common.db.definitions import Definition, DefinitionSpec, Row, Spec, by_name, lock_definitions
-from jcs_common.errors import Forbidden, Invalid, NotFound, shown, unknown
+from jcs_common.errors import Conflict, Forbidden, Invalid, NotFound, shown, unknown
 from jcs_common.formats.names import normalise
 from jcs_common.formats.schema import keyword
 
@@ -29,6 +30,9 @@ class ProjectSpec(DefinitionSpec):
     members: dict[str, Annotated[Role, keyword(Role)]] = Field(
         {}, description="Each user's role: viewer, member or admin."
     )
+    groups: dict[Annotated[str, Field(min_length=1)], Annotated[Role, keyword(Role)]] = Field(
+        {}, description="The role of everyone in each group of the single sign-on provider."
+    )
 
 
 class ProjectDefinition(Definition[Project, ProjectSpec]):
@@ -36,6 +40,7 @@ class ProjectDefinition(Definition[Project, ProjectSpec]):
 
     model = Project
     spec = ProjectSpec
+    observed = Definition.observed | {"members_by_group"}
 
     def __init__(self, caller: Caller | None = None) -> None:
         self._limited_to = caller if caller and not caller.user.is_superuser else None
@@ -57,6 +62,8 @@ class ProjectDefinition(Definition[Project, ProjectSpec]):
         lock_definitions()
         fields = self.describe(by_name(Project.objects.all(), project.name))
         if fields["members"].pop(username, None) is None and role is None:
+            if by_group := project.memberships.filter(user__username=username).first():
+                raise Conflict(f"{username} is in {project} through the group {by_group.group!r}, not by hand.")
             raise NotFound(f"{shown(username)} is not in the project {project.name!r}.")
         fields["members"] |= {username: role} if role else {}
         self.apply(self.parse(fields))
@@ -69,13 +76,10 @@ class ProjectDefinition(Definition[Project, ProjectSpec]):
                 if not self._limited_to:  # Only operators may see other usernames.
                     detail = unknown("user", username, User.objects.values_list("username", flat=True))
                 raise Invalid(detail, code="unknown_user", attr=f"members.{username}")
-        row.description = spec.description
+        row.description, row.groups = spec.description, spec.groups
         row.save()
-        row.memberships.all().delete()
-        Membership.objects.bulk_create(
-            Membership(project=row, user=users[username], role=role) for username, role in spec.members.items()
-        )
+        roles.set_members(row, {users[username].pk: role for username, role in spec.members.items()})
 
     def describe(self, row: Project) -> dict[str, Any]:
-        members = dict(row.memberships.order_by("user__username").values_list("user__username", "role"))
-        return {"name": row.name, "description": row.description, "members": members}
+        members = roles.given_by_hand(row.memberships.select_related("user"))
+        return {"name": row.name, "description": row.description, "members": members, "groups": row.groups}

@@ -22,6 +22,7 @@ class Scope(models.TextChoices):
 class Project(models.Model):
     name = models.CharField(unique=True)
     description = models.TextField(blank=True)
+    groups = models.JSONField(default=dict, db_default={}, blank=True, help_text="The role that each group gives.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
@@ -32,12 +33,53 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     role = models.CharField(choices=Role)
+    group = models.CharField(blank=True, default="", db_default="", help_text="The group that gives the role, if any.")
+    fallback_role = models.CharField(
+        choices=Role, blank=True, default="", db_default="", help_text="Given by hand, and lower than the group's."
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role_per_project")]
 
     def __str__(self) -> str:
         return f"{self.user} in {self.project}"
+
+    @property
+    def role_by_hand(self) -> str:
+        return self.fallback_role if self.group else self.role
+
+
+class Identity(models.Model):
+    """An account at the single sign-on provider, and the user that it logs in as."""
+
+    issuer = models.CharField()
+    subject = models.CharField()
+    user = models.ForeignKey(User, models.CASCADE, related_name="identities")
+    name = models.CharField(help_text="What the provider calls the account. It identifies nobody.")
+    groups = models.JSONField(default=list, blank=True)
+    groups_at = models.DateTimeField(null=True, blank=True, help_text="When the provider last listed the groups.")
+    used_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        verbose_name_plural = "identities"
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="identity_at_issuer")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class LoginRequest(models.Model):
+    """A command line that waits for a user to confirm its code in the console."""
+
+    code = models.CharField(unique=True)
+    digest = models.CharField(unique=True, help_text="SHA-256 of the secret that collects the token.")
+    name = models.CharField(help_text="The token's.")
+    address = models.CharField()
+    confirmed_by = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Token(models.Model):

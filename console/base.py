@@ -25,9 +25,13 @@ from jcs_common.formats.names import is_number, normalise
 Context = dict[str, Any]
 
 
+def is_refresh(request: HttpRequest) -> bool:
+    return "JCS-Refresh" in request.headers
+
+
 def frame_for(request: HttpRequest) -> str:
     """A page that refreshes itself needs no sidebar, and must not use up another page's messages."""
-    return "console/bare.html" if request.headers.get("JCS-Refresh") else "admin/base_site.html"
+    return "console/bare.html" if is_refresh(request) else "admin/base_site.html"
 
 
 def named_like(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
@@ -43,6 +47,7 @@ class ReadOnlyAdmin(ModelAdmin):
     linked_by: Sequence[str] = ()  # The foreign keys by which other pages link to a part of the list.
     page_template = ""  # In place of Django's form.
     change_form_outer_before_template = "console/parts/toolbar.html"
+    change_list_template = "console/list.html"
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
@@ -101,11 +106,13 @@ class ReadOnlyAdmin(ModelAdmin):
         shown = request.GET.get("p", "")
         return InfinitePaginator(queryset, per_page, int(shown) if is_number(shown) and len(shown) < 9 else 1)
 
-    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        response: HttpResponse = super().changelist_view(request, *args, **kwargs)
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response: HttpResponse = super().changelist_view(request, {"is_refresh": is_refresh(request)})
         # An action can empty the last page. Django would then drop the list's filters along with the page.
         if "p" in request.GET and response.headers.get("Location", "").endswith("?e=1"):
             return HttpResponseRedirect(request.path + with_query(request.GET, p=None))
+        if is_refresh(request) and isinstance(response, TemplateResponse):
+            response.template_name = "console/parts/rows.html"
         return response
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
@@ -164,7 +171,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return response
 
     def _gone(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        if request.headers.get("JCS-Refresh"):
+        if is_refresh(request):
             return HttpResponse(status=204)
         return self._get_obj_does_not_exist_redirect(request, self.opts, object_id)  # type: ignore[no-any-return]
 

@@ -48,7 +48,7 @@ def add_overview(request: HttpRequest, context: Context) -> Context:
         states[state] += count
     return context | {
         "vitals": list(_vitals(traffic)),
-        "first_steps": not Task.objects.exists() and {"cluster": len(clusters) > 1, "team": User.objects.count() > 1},
+        "first_steps": _first_steps(request, clusters),
         "active": sum(count for state, count in states.items() if state not in UNPLACED),
         "active_query": ",".join(state for state in utilisation.UNFINISHED if state not in UNPLACED),
         "queued": states[JobState.QUEUED],
@@ -59,6 +59,14 @@ def add_overview(request: HttpRequest, context: Context) -> Context:
         "history": history.of_last(period),
         "services": _services(traffic),
     }
+
+
+def _first_steps(request: HttpRequest, clusters: list[Cluster]) -> dict[str, bool] | None:
+    """Whether each is done, until all are or the operator hides them."""
+    if "hide_first_steps" in request.COOKIES:
+        return None
+    done = {"task": Task.objects.exists(), "cluster": len(clusters) > 1, "team": User.objects.count() > 1}
+    return None if all(done.values()) else done
 
 
 def _vitals(traffic: Traffic) -> Iterator[Vital]:

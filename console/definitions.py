@@ -20,10 +20,10 @@ from console.links import page_of
 from console.merging import merged
 from console.operations import Operation
 from console.spec_forms import DocumentForm, Layout, SpecForm, YamlForm
-from console.widgets import as_yaml
+from console.widgets import as_yaml, forget_on_leaving
 from jcs_common.db.definitions import Definition, lock_definitions
 from jcs_common.errors import Invalid, NotFound, UserError
-from jcs_common.formats.documents import load_one
+from jcs_common.formats.documents import Document, load_one
 from jcs_common.formats.schema import given
 
 KindFor = Callable[[Caller], Definition[Any, Any]]
@@ -79,6 +79,10 @@ class DefinitionAdmin(ReadOnlyAdmin):
     def stored(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         return self.kind(request).describe(row)
 
+    def consequences(self, row: Any, spec: Any) -> Iterable[str]:
+        """What saving would do to other things. The user has to confirm it."""
+        return ()
+
     def page_context(self, request: HttpRequest, row: Any) -> Context:
         """The options and setup lines of what all projects share are for operators alone, as in the API."""
         is_shown = request.user.is_superuser or self.access.read != Who.EVERYONE
@@ -110,13 +114,20 @@ class DefinitionAdmin(ReadOnlyAdmin):
         form: DocumentForm
         if is_yaml:
             form = YamlForm(posted, initial={"definition": self._yaml(request, row) if row else self.example})
+            if self.layout.secrets:
+                forget_on_leaving(form.fields["definition"])
         else:
             stored, fixed = (self.stored(request, row), ["name", "project"]) if row else ({}, [])
             choices = {**self.layout.choices, "project": lambda: project_names(request, self.access.change)}
             form = SpecForm(posted, kind.spec, replace(self.layout, choices=choices), stored, fixed)
+        consequences = []
         if form.is_valid():
             try:
-                return self._save(request, kind, form, row)
+                with (document := form.document()).locating():
+                    spec = kind.parse(document.data)
+                consequences = list(self.consequences(row, spec))
+                if set(consequences) <= set(request.POST.getlist("accepted")):
+                    return self._save(request, kind, document, spec, row)
             except UserError as refusal:
                 form.refuse(refusal)
         title = f"Edit {row}" if row else f"Add a {self.opts.verbose_name}".replace("a image", "an image")
@@ -125,12 +136,14 @@ class DefinitionAdmin(ReadOnlyAdmin):
             "back": page_of(row) if row else page_of(self.model, "changelist"),
         }
         opened = request.POST.get("as_opened") or (json.dumps(self.stored(request, row)) if row else "")
-        return self.render(request, "console/form.html", title, {"form": form, "as_opened": opened, **other}, row)
+        context = {"form": form, "as_opened": opened, "consequences": [] if form.errors else consequences, **other}
+        return self.render(request, "console/form.html", title, context, row)
 
-    def _save(self, request: HttpRequest, kind: Definition[Any, Any], form: DocumentForm, row: Any) -> HttpResponse:
-        document = form.document()
+    def _save(
+        self, request: HttpRequest, kind: Definition[Any, Any], document: Document, spec: Any, row: Any
+    ) -> HttpResponse:
         with document.locating():
-            kind.try_out(spec := kind.parse(document.data))
+            kind.try_out(spec)
         with document.locating(), transaction.atomic():
             if row and request.POST.get("as_opened"):
                 lock_definitions()

@@ -1,4 +1,4 @@
-"""What a deletion would strand, as sentences for its confirmation."""
+"""What a deletion or a change would strand, as sentences for its confirmation."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,20 +10,45 @@ from accounts.tokens import usable_tokens
 from clusters.models import Cluster, Flavour, Image
 from experiments.models import Schedule
 from inference.models import Service
+from jcs_common.formats.names import normalise
 from jobs.models import Job, Queue
 from jobs.spec.submitted import jobs_in
 from jobs.states import UNPLACED
+from storage.models import DEFAULT_STORE, ProjectStore, Store
 
 _NAMED = 5
 
 
 def of_cluster(cluster: Cluster) -> Iterator[str]:
     only_here = [cluster.name]
-    jobs = _unplaced().filter(Q(requirements__clusters=only_here) | Q(queue__clusters=only_here))
+    jobs = _only_on(cluster, _unplaced())
     yield from _sentence(f"These jobs can run only on {cluster}, and will wait for ever", jobs)
     queues = Queue.objects.filter(clusters=only_here)
     yield from _sentence(f"These queues are limited to {cluster}, and will refuse every task", queues)
     yield from _definitions_naming(cluster.name, "clusters", "per_cluster")
+
+
+def of_narrowing(cluster: Cluster, projects: list[str]) -> Iterator[str]:
+    """For a cluster that is to serve only these projects."""
+    others = Cluster.objects.exclude(pk=cluster.pk)
+    for project in Project.objects.exclude(name__in=map(normalise, projects)).order_by("name"):
+        if cluster.projects is None or project.name in cluster.projects:
+            jobs = _unplaced().filter(project=project)
+            if others.filter(Q(projects=None) | Q(projects__has_key=project.name)).exists():
+                jobs = _only_on(cluster, jobs)
+            yield from _sentence(f"These jobs of {project} can run only on {cluster}, and will wait for ever", jobs)
+
+
+def of_defaults(store: Store | None, name: str, projects: list[str]) -> Iterator[str]:
+    """For a store that is to be the default of these projects."""
+    taken = ProjectStore.objects.filter(project__name__in=map(normalise, projects)).exclude(store=store)
+    for each in taken.select_related("project", "store").order_by("project__name"):
+        yield f"The new packages and logs of {each.project} go to {each.store} now, and will go to {name}."
+
+
+def of_store(store: Store) -> Iterator[str]:
+    projects = Project.objects.filter(pk__in=store.defaults.values("project"))
+    return _sentence(f"These projects use {store}, and will use the store {DEFAULT_STORE}", projects)
 
 
 def of_secret(secret: Secret) -> Iterator[str]:
@@ -62,6 +87,10 @@ def of_project(project: Project) -> Iterator[str]:
 def _unplaced() -> QuerySet[Job]:
     jobs = Job.objects.filter(state__in=UNPLACED).select_related("task")
     return jobs.defer("run_spec", "requirements", "task__document")
+
+
+def _only_on(cluster: Cluster, jobs: QuerySet[Job]) -> QuerySet[Job]:
+    return jobs.filter(Q(requirements__clusters=[cluster.name]) | Q(queue__clusters=[cluster.name]))
 
 
 def _definitions_naming(name: str, *fields: str, **among: Any) -> Iterator[str]:

@@ -46,11 +46,10 @@ def of(request: HttpRequest) -> OwnWork:
     jobs = Job.objects.filter(task__in=unfinished).select_related("task").defer("run_spec", "task__document")
     is_open = Q(projects__isnull=True) | Q(projects__has_any_keys=[each.name for each in projects])
     queues = Queue.objects.filter(is_open).exclude(status=QueueStatus.CLOSED).order_by("name") if projects else []
-    clusters = all_clusters()
     own = usage(caller.projects(), now - _PERIOD, now, ["user"], {"user": caller.user.username})
     return OwnWork(
         projects,
-        [p for p in projects if not any(c.is_open_to(p.name) and references.may_use(p, c) for c in clusters)],
+        unserved(projects),
         bool(projects_of(request, Who.MEMBERS)),
         list(jobs.filter(state__in=set(JobState) - FINAL - UNPLACED).order_by("pk")[:_SHOWN]),
         _waiting(jobs),
@@ -58,6 +57,11 @@ def of(request: HttpRequest) -> OwnWork:
         utilisation.of_queues(list(queues)),
         own[0] if own else {},
     )
+
+
+def unserved(projects: list[Project]) -> list[Project]:
+    clusters = all_clusters()
+    return [p for p in projects if not any(c.is_open_to(p.name) and references.may_use(p, c) for c in clusters)]
 
 
 def _waiting(jobs: QuerySet[Job]) -> list[tuple[Job, str, datetime | None]]:

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from unfold.widgets import UnfoldAdminPasswordWidget, UnfoldBooleanSwitchWidget
 
-from console.widgets import as_yaml, choice_field, code_area, text_input
+from console.widgets import as_yaml, choice_field, code_area, forget_on_leaving, text_input
 from jcs_common.errors import Invalid, UserError
 from jcs_common.formats.documents import VERBATIM_MAPPINGS, Document, load_one
 
@@ -42,6 +42,7 @@ class Layout:
     choices: Mapping[str, Callable[[], Iterable[str]]] = field(default_factory=dict)
     examples: Mapping[str, str] = field(default_factory=dict)
     more_help: Mapping[str, Callable[[], str]] = field(default_factory=dict)
+    secrets: Sequence[str] = ()  # The fields into which one may be typed.
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class YamlForm(DocumentForm):
     definition = forms.CharField(
         label="YAML",
         strip=False,  # The first line's indent counts.
-        widget=code_area(18),
+        widget=code_area(18, is_numbered=True),
         help_text="The same fields as in a file for <code>jcs apply</code>.",
     )
 
@@ -153,7 +154,8 @@ class YamlForm(DocumentForm):
         return load_one(self.cleaned_data["definition"].encode(), settings.JCS_LIMITS)
 
     def refuse(self, refusal: UserError) -> None:
-        self.add_error("definition", forms.ValidationError([str(problem) for problem in refusal.problems]))
+        """Above the field, since below it is out of view."""
+        self.add_error(None, forms.ValidationError([str(problem) for problem in refusal.problems]))
 
 
 class SpecForm(DocumentForm):
@@ -168,6 +170,8 @@ class SpecForm(DocumentForm):
             made.label = (label := " ".join(words))[0].upper() + label[1:]
             made.help_text = _with_code(entry.info.description or "") + layout.more_help.get(entry.path, str)()
             made.required, made.disabled = entry.info.is_required(), entry.path in fixed
+            if entry.path in layout.secrets:
+                forget_on_leaving(made)
 
     def _field_for(self, entry: _Entry) -> forms.Field:
         value = entry.default if entry.stored is None else entry.stored

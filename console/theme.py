@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.http import HttpRequest
 from django.templatetags.static import static
 from django.urls import reverse_lazy
@@ -52,6 +53,15 @@ def _item(title: str, icon: str, model: str) -> dict[str, Any]:
     return {"title": title, "icon": icon, "link": link, "permission": partial(_may_view, model)}
 
 
+def _user_menu(request: HttpRequest) -> list[dict[str, Any]]:
+    links = {"API reference": "/api/v1/docs/", "Log in a command line": reverse_lazy("confirm_code")}
+    if request.user.is_authenticated and request.user.has_usable_password():
+        links["Change password"] = reverse_lazy("admin:password_change")
+    if settings.JCS_OIDC_ISSUER:
+        links["Single sign-on"] = reverse_lazy("own_identities")
+    return [{"title": title, "link": link} for title, link in links.items()]
+
+
 UNFOLD = {
     "SITE_TITLE": "JCS",
     "SITE_HEADER": "JCS",
@@ -62,12 +72,7 @@ UNFOLD = {
     "STYLES": [lambda _: static("console/console.css")],
     "SCRIPTS": [lambda _: static("console/forms.js")],
     "DASHBOARD_CALLBACK": "console.dashboard.add_overview",
-    "ACCOUNT": {
-        "navigation": [
-            {"title": "API reference", "link": "/api/v1/docs/"},
-            {"title": "Change password", "link": reverse_lazy("admin:password_change")},
-        ]
-    },
+    "ACCOUNT": {"navigation": _user_menu},
     "SIDEBAR": {
         "show_all_applications": True,
         "navigation": [

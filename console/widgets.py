@@ -6,14 +6,20 @@ from django import forms
 from unfold import widgets
 
 
-def code_area(rows: int, placeholder: str = "") -> forms.Widget:
+def code_area(rows: int, placeholder: str = "", *, is_numbered: bool = False) -> forms.Widget:
     attributes = {"rows": rows, "spellcheck": "false", "placeholder": placeholder, "class": "jc-code"}
+    attributes |= {"data-numbered": "", "wrap": "off"} if is_numbered else {}
     return widgets.UnfoldAdminTextareaWidget(attributes)  # type: ignore[no-any-return]
 
 
 def text_input(placeholder: str = "") -> forms.Widget:
     attributes = {"placeholder": placeholder, "autocomplete": "off"}
     return widgets.UnfoldAdminTextInputWidget(attributes)  # type: ignore[no-any-return]
+
+
+def forget_on_leaving(field: forms.Field) -> None:
+    """For a field that may hold a secret, which the browser's Back button would show."""
+    field.widget.attrs |= {"autocomplete": "off", "data-secret": ""}
 
 
 def choice_field(values: Iterable[str], **options: Any) -> forms.ChoiceField:

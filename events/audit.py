@@ -16,12 +16,12 @@ from jcs_common.db.database import storable
 def store(
     request: HttpRequest, verb: str, row: models.Model, project: Project | None, details: dict[str, Any], **_: Any
 ) -> None:
-    token, match = token_of(request), request.resolver_match
+    token = token_of(request)
     AuditEntry.objects.create(
         user=request.user.get_username(),
         portal=token.user.username if token and token.user != request.user else "",
         token=token.pk if token else None,
-        channel=Channel.ADMIN if match and match.app_name == "admin" else Channel.API,
+        channel=Channel.ADMIN if request.path_info.startswith("/admin/") else Channel.API,
         address=request.META.get("REMOTE_ADDR", ""),
         action=f"{row._meta.model_name}.{verb}",
         subject=subject_of(row),

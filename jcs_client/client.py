@@ -1,6 +1,7 @@
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,10 @@ from jcs_common.formats.quantities import parse_duration
 _WITH_INPUTS = ("service", "schedule")
 
 
+def _new_token() -> Object:
+    return {"name": f"login from {socket.gethostname()}"}
+
+
 class Client(InsideCalls, MetricCalls, ServiceCalls, ScheduleCalls, AccountCalls, EventCalls, EnvironmentCalls):
     """Every call returns the API's own objects, as dicts, and raises only `JcsError`."""
 
@@ -40,11 +45,24 @@ class Client(InsideCalls, MetricCalls, ServiceCalls, ScheduleCalls, AccountCalls
         url = credentials.normalise_url(url)
         if not token:
             by_password = Transport(url, HTTPBasicAuth(user.encode(), password.encode()), timeout=30)
-            token = by_password.json("POST", "tokens/", json={"name": f"login from {socket.gethostname()}"})["token"]
+            token = by_password.json("POST", "tokens/", json=_new_token())["token"]
         client = cls(url, token)
         client.info()
         credentials.save(url, str(token).strip())
         return client
+
+    @classmethod
+    def login_in_browser(cls, url: str, show: Callable[[str, str], object]) -> "Client":
+        """Call `show` with a page's address and a code. Once a user has confirmed the code there, do as `login`."""
+        url = credentials.normalise_url(url)
+        # A signer that adds nothing, or requests would look in ~/.netrc.
+        anonymous = Transport(url, lambda request: request, timeout=30)
+        begun = anonymous.json("POST", "logins/", json=_new_token())
+        show(begun["url"], begun["code"])
+        collect = partial(anonymous.json, "POST", "logins/token/", json={"secret": begun["secret"]})
+        while not (collected := anonymous.persistently(collect)):
+            time.sleep(1)
+        return cls.login(url, token=collected["token"])
 
     @staticmethod
     def logout() -> None:

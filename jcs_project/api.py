@@ -8,7 +8,9 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_safe
 from drf_spectacular.utils import extend_schema
+from drf_spectacular.views import SpectacularAPIView
 from rest_framework import serializers
+from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -16,7 +18,7 @@ from rest_framework.views import APIView
 from accounts.authentication import PROJECT_PARAMETER, caller_of
 from inference.api.serializers import gateway_url
 from jcs_common.errors import NotFound
-from jcs_common.web.bodies import check_query, read_documents
+from jcs_common.web.bodies import check_query, query_flag, read_documents
 from jcs_common.web.middleware import error_response
 from jcs_project.apply import apply_all
 from jobs.api.serializers import WarningSerializer
@@ -67,6 +69,20 @@ class ApplyView(APIView):
         """Create or replace each YAML document by kind and name. If one is refused, none is stored."""
         check_query(request, "project")
         return Response(apply_all(read_documents(request), caller_of(request), request.query_params.get("project")))
+
+
+class SchemaView(SpectacularAPIView):
+    content_negotiation_class = DefaultContentNegotiation
+
+    @extend_schema(exclude=True)
+    def get(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        """The API's browser asks for no passwords, since it says "Authorized" for one that only tokens/ takes."""
+        response = super().get(request, *args, **kwargs)
+        if not query_flag(request, "passwords", default=True):
+            del response.data["components"]["securitySchemes"]["basicAuth"]
+            for operation in (each for path in response.data["paths"].values() for each in path.values()):
+                operation["security"] = [each for each in operation.get("security", []) if "basicAuth" not in each]
+        return response
 
 
 @require_safe

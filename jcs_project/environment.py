@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from email.utils import formataddr, parseaddr
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -63,6 +64,19 @@ def http_url(text: str) -> str:
     if not text.startswith(("http://", "https://")):
         raise ValueError("It must start with http:// or https://.")
     return text.rstrip("/")
+
+
+def issuer(text: str) -> str:
+    url = http_url(text).removesuffix("/.well-known/openid-configuration")
+    if url.startswith("http://") and urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1"):
+        raise ValueError("It must start with https://, or anyone on the way could log in as any user.")
+    return url
+
+
+def needed_by(switch: str, name: str) -> str:
+    if not (value := setting(name, str, "")) and setting(switch, str, ""):
+        raise ImproperlyConfigured(f"{name}: It is needed, since {switch} is set.")
+    return value
 
 
 def origin(text: str) -> str:

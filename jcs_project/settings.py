@@ -78,6 +78,12 @@ _cookie_prefix = "__Host-" if JCS_PUBLIC_URL.startswith("https://") and JCS_APPS
 SESSION_COOKIE_NAME = f"{_cookie_prefix}jcs_session"
 CSRF_COOKIE_NAME = f"{_cookie_prefix}jcs_csrf"
 
+JCS_OIDC_ISSUER = setting("JCS_OIDC_ISSUER", environment.issuer, "")
+JCS_OIDC_CLIENT_ID = environment.needed_by("JCS_OIDC_ISSUER", "JCS_OIDC_CLIENT_ID")
+JCS_OIDC_CLIENT_SECRET = environment.needed_by("JCS_OIDC_ISSUER", "JCS_OIDC_CLIENT_SECRET")
+JCS_OIDC_SCOPES = words("JCS_OIDC_SCOPES")
+JCS_OIDC_GROUPS_CLAIM = setting("JCS_OIDC_GROUPS_CLAIM", str, "groups")
+
 _mail = setting("JCS_EMAIL_URL", environment.mail_server, dict[str, Any]())
 JCS_SENDS_MAIL = bool(_mail)
 EMAIL_HOST, EMAIL_PORT = _mail.get("EMAIL_HOST", ""), _mail.get("EMAIL_PORT", 25)
@@ -119,6 +125,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "portal.envelope.EnvelopeMiddleware",
     "jcs_common.web.middleware.UserErrorMiddleware",
+    "jcs_common.web.middleware.IgnoredParametersMiddleware",
     "jcs_common.db.audit.AuditMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

@@ -1,9 +1,9 @@
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
-from rest_framework.negotiation import DefaultContentNegotiation
+from drf_spectacular.views import SpectacularSwaggerView
 from rest_framework.routers import SimpleRouter
 
+from accounts.api.logins import LoginTokenView, LoginView
 from accounts.api.projects import ProjectViewSet
 from accounts.api.secrets import SecretViewSet
 from accounts.api.tokens import TokenViewSet
@@ -57,15 +57,13 @@ v1 = [
     path("clusters/<str:name>/check/run/", CheckRunView.as_view()),
     path("clusters/<str:name>/evict/", EvictView.as_view()),
     path("usage/", UsageView.as_view()),
+    path("logins/", LoginView.as_view()),
+    path("logins/token/", LoginTokenView.as_view()),
     path("me/", MeView.as_view()),
     path("info/", api.InfoView.as_view()),
-    path(
-        "schema/",
-        SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation),
-        name="schema",
-    ),
+    path("schema/", api.SchemaView.as_view(), name="schema"),
     path("schema/task.json", api.task_schema),
-    path("docs/", SpectacularSwaggerView.as_view(url_name="schema")),
+    path("docs/", SpectacularSwaggerView.as_view(url="/api/v1/schema/?passwords=false")),
 ]
 
 urlpatterns = [
@@ -78,3 +76,4 @@ urlpatterns = [
     path("readyz", health.readyz),
     path("", RedirectView.as_view(pattern_name="admin:index")),
 ]
+handler403, handler404 = "console.errors.forbidden", "console.errors.not_found"

@@ -1,5 +1,6 @@
 """Current utilisation. Each function's cost grows with unfinished work, not with stored history."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,9 +11,9 @@ from clusters.occupancy import occupancies
 from clusters.resources import DEVICE_VARIABLES, total_of
 from jcs_common.db import database
 from jobs import budgets
-from jobs.models import Installation, Job, Queue
-from jobs.snapshots import queue_loads
-from jobs.states import FINAL, UNPLACED, JobState
+from jobs.models import Attempt, Installation, Job, Queue
+from jobs.snapshots import amounts_held, queue_loads
+from jobs.states import FINAL, HOLDS_CAPACITY, UNPLACED, JobState
 
 UNFINISHED = [state for state in JobState if state not in FINAL]
 JOB_LOOP_MAX_AGE = 15
@@ -26,7 +27,7 @@ class Use:
     resource: str
     used: float
     limit: float | None
-    others: int = 0  # What jobs that are not ours use.
+    others: int = 0  # What is used by jobs that JCS has not put on this cluster.
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,37 @@ class QueueUtilisation:
 
 def of_clusters(clusters: list[Cluster]) -> list[ClusterUtilisation]:
     found, occupancy = [], occupancies([each.pk for each in clusters])
+    next_door = _taken_by_neighbours(clusters)
     for cluster in clusters:
         total, ours = total_of(node for node in cluster.nodes or [] if not node.is_planned), occupancy[cluster.pk]
+        others = Counter(cluster.others) + next_door.get(cluster.pk, Counter())
         uses = [
-            Use(name, ours.used[name], total[name] or None, cluster.others.get(name, 0))
+            Use(name, ours.used[name], total[name] or None, others[name])
             for name in _RESOURCES
             if total[name] or ours.used[name]
         ]
         found.append(ClusterUtilisation(cluster, uses, ours.unfinished))
     return found
+
+
+def _taken_by_neighbours(clusters: list[Cluster]) -> dict[int, Counter[str]]:
+    """Local clusters on one machine can list the same devices. A device that one hands out is gone for the others."""
+    sharing = [each for each in clusters if each.machine and any(node.devices for node in each.nodes or [])]
+    if not sharing:
+        return {}
+    held = Attempt.objects.filter(cluster__machine__in={each.machine for each in sharing}, phase__in=HOLDS_CAPACITY)
+    alike = list(held.values_list("cluster", "cluster__machine", "shares", "gpu_share").annotate(Count("pk")))
+    taken: dict[int, Counter[str]] = {each.pk: Counter() for each in sharing}
+    for cluster, (holder, machine, shares, gpu_share, count) in itertools.product(sharing, alike):
+        if holder != cluster.pk and machine == cluster.machine:
+            own = {(device.kind, device.id) for node in cluster.nodes or [] for device in node.devices}
+            common = [
+                share
+                | {"devices": {kind: [i for i in ids if (kind, i) in own] for kind, ids in share["devices"].items()}}
+                for share in shares
+            ]
+            taken[cluster.pk] += amounts_held(count, 0, 0, common, gpu_share)
+    return taken
 
 
 def of_queues(queues: list[Queue]) -> list[QueueUtilisation]:

@@ -6,6 +6,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from accounts import roles
 from accounts.authentication import caller_of
 from accounts.definitions import ProjectDefinition
 from accounts.models import Project, Role
@@ -19,10 +20,15 @@ _FOR_ADMINS = ("update", "partial_update", "set_member", "remove_member")
 
 class ProjectSerializer(DefinitionSerializer):
     description = serializers.CharField()
-    members = serializers.SerializerMethodField()
+    members = serializers.SerializerMethodField(help_text="The roles that were given by hand.")
+    groups = serializers.DictField(child=serializers.CharField())
+    members_by_group = serializers.SerializerMethodField(help_text="The roles that `groups` adds or raises.")
 
     def get_members(self, project: Project) -> dict[str, str]:
-        return {membership.user.username: membership.role for membership in project.memberships.all()}
+        return roles.given_by_hand(project.memberships.all())
+
+    def get_members_by_group(self, project: Project) -> dict[str, str]:
+        return {each.user.username: each.role for each in project.memberships.all() if each.group}
 
 
 class MemberSpec(Schema):

@@ -8,25 +8,28 @@ from django.contrib.auth import admin as auth_admin
 from django.contrib.auth import forms as auth_forms
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import PermissionDenied
-from django.forms import ModelForm, ValidationError
+from django.forms import CharField, Form, ModelForm, ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from pydantic import Field
 from unfold import forms
 
+from accounts import identities
 from accounts.access import Caller
 from accounts.authentication import admin_caller
 from accounts.definitions import ProjectDefinition
-from accounts.models import Project, Scope, Secret, Token
+from accounts.models import Identity, Project, Scope, Secret, Token
 from accounts.secrets import SecretSpec, delete_secret, set_secret
 from accounts.tokens import check_expiry, issue_token, revoke_token
 from accounts.users import LOCKOUT
-from console import columns, dependants
+from console import columns, dependants, own_work
 from console.access import Access, Who, of_project, visible
-from console.base import AuditedAdmin, ReadOnlyAdmin
+from console.base import AuditedAdmin, Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, project_names
 from console.links import page_of
 from console.operations import Operation
 from console.spec_forms import Layout, SpecForm, Style
+from console.templatetags.console import brief
+from console.widgets import text_input
 from jcs_common.errors import Throttled, UserError
 from jcs_common.formats.names import check_name
 from jcs_common.formats.schema import Reference
@@ -37,6 +40,9 @@ _PROJECT_WARNING = "Its secrets, webhooks and events go with it. One that has ta
 
 class LoginForm(forms.AuthenticationForm):
     error_messages = auth_forms.AuthenticationForm.error_messages
+
+    def offers_sign_on(self) -> bool:
+        return bool(settings.JCS_OIDC_ISSUER)
 
     def confirm_login_allowed(self, user: User) -> None:
         """Every active user may log in, staff or not. The backend has refused the inactive ones."""
@@ -88,12 +94,61 @@ class ProjectAdmin(DefinitionAdmin):
     access = Access(Who.VIEWERS, Who.ADMINS, "pk")
     kind_for = ProjectDefinition
     example = "name: vision\nmembers: {admin: admin}\n"
-    layout = Layout(examples={"members": "USERNAME: member\nOTHER: viewer"})
+    layout = Layout(examples={"members": "USERNAME: member\nOTHER: viewer", "groups": "GROUP: member"})
+    page_template = "console/project.html"
     list_display = ["name", columns.brief("description"), columns.ago("created_at", "created")]
     operations = [replace(deleting(ProjectDefinition, _PROJECT_WARNING, dependants.of_project), who=Who.OPERATORS)]
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return bool(request.user.is_superuser)
+
+    def page_context(self, request: HttpRequest, row: Project) -> Context:
+        by_group = row.memberships.exclude(group="").select_related("user").order_by("user__username")
+        return super().page_context(request, row) | {"unserved": own_work.unserved([row]), "by_group": by_group}
+
+
+class OwnerForm(Form):
+    user = CharField(widget=text_input(), help_text="The name of the user that it is to log in as.")
+
+
+@admin.register(Identity)
+class IdentityAdmin(ReadOnlyAdmin):
+    list_display = ["name", "user", "group_names", columns.ago("groups_at", "listed"), columns.ago("used_at", "used")]
+    list_select_related = ["user"]
+    search_fields = ["name", "subject", "user__username"]
+    operations = [
+        Operation(
+            "move",
+            "Give to another user",
+            "person",
+            lambda identity, _, user: identities.move(identity, user),
+            "Moved",
+            "Whoever has this account at the provider can then do all that the user can.",
+            form=OwnerForm,
+        ),
+        Operation(
+            "forget_groups",
+            "Forget its groups",
+            "group_remove",
+            lambda identity, _: identities.forget_groups(identity),
+            "Groups forgotten",
+            "Its user loses the roles that they gave, until the provider lists them again.",
+            applies=lambda identity: identity.groups,
+        ),
+        Operation(
+            "delete",
+            "Delete",
+            "delete",
+            lambda identity, _: identities.detach(identity),
+            "Deleted",
+            "Its next sign-on makes a new user. To keep the person out, make their user inactive instead.",
+            removes=True,
+        ),
+    ]
+
+    @admin.display(description="groups")
+    def group_names(self, identity: Identity) -> str:
+        return brief(", ".join(identity.groups))
 
 
 class TokenForm(ModelForm[Token]):
@@ -220,10 +275,12 @@ class SecretAdmin(ReadOnlyAdmin):
         if not self.has_add_permission(request):
             raise PermissionDenied
         layout = Layout(
-            {"": ["project", "name", "value"]}, {"value": Style.TEXT}, {"project": lambda: project_names(request)}
+            {"": ["project", "name", "value"]},
+            {"value": Style.TEXT},
+            {"project": lambda: project_names(request)},
+            secrets=["value"],
         )
         form, back = SpecForm(request.POST or None, _SecretInProject, layout, {}), page_of(Secret, "changelist")
-        form.fields["value"].widget.attrs |= {"autocomplete": "off", "data-secret": ""}
         if form.is_valid():
             try:
                 spec, caller = _SecretInProject.parse(form.document().data, settings.JCS_LIMITS), admin_caller(request)

@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin
@@ -8,7 +9,7 @@ from django.utils.html import format_html, format_html_join
 
 from accounts.access import Caller
 from clusters.catalogue import FlavourDefinition, ImageDefinition
-from clusters.definitions import ClusterDefinition
+from clusters.definitions import ClusterDefinition, ClusterSpec
 from clusters.drivers.registry import drivers
 from clusters.health import probe
 from clusters.models import Cluster, ClusterStatus, Flavour, Image
@@ -93,6 +94,7 @@ class ClusterAdmin(DefinitionAdmin):
             "bootstrap": "direct",
         },
         more_help={"options": _options_by_driver},
+        secrets=["options", "ssh.key", "ssh.jump", "index_url", "conda_channel"],
     )
     list_display = [
         "name",
@@ -140,6 +142,9 @@ class ClusterAdmin(DefinitionAdmin):
     def in_use(self, cluster: Any) -> str:
         return meters(cluster.utilisation.uses)
 
+    def consequences(self, row: Cluster | None, spec: ClusterSpec) -> Iterable[str]:
+        return dependants.of_narrowing(row, spec.projects) if row and isinstance(spec.projects, list) else ()
+
     def stored(self, request: HttpRequest, row: Cluster) -> dict[str, Any]:
         """Spell out `projects: all`, because omitting the field would keep its previous value."""
         return super().stored(request, row) | ({"projects": "all"} if row.projects is None else {})
@@ -149,11 +154,14 @@ class ClusterAdmin(DefinitionAdmin):
         ours = _held_by_node(row) if not row.abilities.picks_nodes else {}
         attempts = visible(request, row.attempts.filter(phase__in=NEEDS_CLUSTER))
         attempts = attempts.select_related("job__task").defer("job__task__document")
+        (whole,) = utilisation.of_clusters([row])
+        next_door = {use.resource: use.others for use in whole.uses} if row.machine and len(nodes) == 1 else {}
         held = copies.filter(state=CopyState.READY).aggregate(count=Count("pk"), size=Sum("size", default=0))
         return super().page_context(request, row) | {
-            "utilisation": utilisation.of_clusters([row])[0],
+            "utilisation": whole,
             "nodes": [
-                (node, _types(node), _uses(node, ours.get(node.name, node.used))) for node in nodes[:_NODES_SHOWN]
+                (node, _types(node), _uses(node, ours.get(node.name, node.used), next_door))
+                for node in nodes[:_NODES_SHOWN]
             ],
             "test_task": (test_task := smoke.find(row) if request.user.is_superuser else None),
             "test_report": test_task and smoke.report_on(test_task),
@@ -179,8 +187,9 @@ def _types(node: Node) -> str:
     return ", ".join(sorted({device.type for device in node.devices} - {""}))
 
 
-def _uses(node: Node, used: Any) -> list[utilisation.Use]:
-    return [utilisation.Use(name, used.get(name, 0), total) for name, total in total_of([node]).items() if total]
+def _uses(node: Node, used: Any, others: dict[str, int]) -> list[utilisation.Use]:
+    totals = total_of([node]).items()
+    return [utilisation.Use(name, used.get(name, 0), total, others.get(name, 0)) for name, total in totals if total]
 
 
 @admin.register(Flavour)

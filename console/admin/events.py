@@ -1,5 +1,7 @@
+from typing import Any
+
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
 from console import columns
@@ -8,10 +10,10 @@ from console.base import Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, setting_status
 from console.operations import Operation
 from console.spec_forms import Layout, Style
-from console.templatetags.console import brief
+from console.templatetags.console import badge, brief
 from events import delivering
 from events.definitions import WebhookDefinition
-from events.models import AuditEntry, Delivery, Event, Webhook, WebhookStatus
+from events.models import AuditEntry, Delivery, DeliveryState, Event, Webhook, WebhookStatus
 
 _DELIVERIES_SHOWN = 20
 _AUDIT_READ = 50_000  # No index covers every part of an entry, so only the newest are read.
@@ -42,6 +44,7 @@ class WebhookAdmin(DefinitionAdmin):
     example = 'name: portal\nproject: default\nurl: https://portal.example.org/hooks/jcs\nevents: ["task.*"]\n'
     layout = Layout(
         styles={"secret": Style.PASSWORD},
+        secrets=["secret", "url"],  # Slack's address is one.
         examples={"url": "https://portal.example.org/hooks/jcs", "events": "*"},
     )
     list_display = [
@@ -50,6 +53,7 @@ class WebhookAdmin(DefinitionAdmin):
         "url",
         "format",
         columns.badge("status"),
+        "undelivered",
         columns.ago("failing_since", "failing since"),
         columns.brief("message"),
     ]
@@ -62,6 +66,17 @@ class WebhookAdmin(DefinitionAdmin):
         setting_status(WebhookDefinition, WebhookStatus.PAUSED, "pause", "Pause", "pause"),
         deleting(WebhookDefinition, "What it has not yet received is never sent, and its delivery log is lost."),
     ]
+
+    def rows(self) -> Any:
+        own = Delivery.objects.filter(webhook=OuterRef("pk"))
+        return Webhook.objects.annotate(
+            has_failed=Exists(own.filter(state=DeliveryState.FAILED)),
+            is_retrying=Exists(own.filter(due_at__isnull=False, failures__gt=0)),
+        )
+
+    @admin.display(description="deliveries")
+    def undelivered(self, webhook: Any) -> str:
+        return badge("failed" if webhook.has_failed else "retrying" if webhook.is_retrying else "")
 
     def page_context(self, request: HttpRequest, row: Webhook) -> Context:
         latest = row.deliveries.select_related("event").order_by("-pk")[:_DELIVERIES_SHOWN]

@@ -63,6 +63,10 @@ def _bounds(service: Service) -> dict[str, Any]:
     return {"min": asked["min"], "max": None if asked["max"] == asked["min"] else asked["max"]}
 
 
+def _may_run(service: Service) -> bool:
+    return not service.is_stopped and service.policy["instances"]["max"] > 0
+
+
 class RollBackForm(forms.Form):
     expected = forms.IntegerField(widget=forms.HiddenInput, required=False)
 
@@ -120,7 +124,7 @@ class ServiceAdmin(DefinitionAdmin):
             "restart_alt",
             operations.restart,
             "Restarting",
-            applies=lambda row: not row.is_stopped,
+            applies=_may_run,
         ),
         Operation(
             "roll_back",
@@ -142,7 +146,7 @@ class ServiceAdmin(DefinitionAdmin):
             operations.stop,
             "Stopped",
             "Its instances finish their requests and end. New requests get 503 until it is started.",
-            applies=lambda row: not row.is_stopped,
+            applies=_may_run,
         ),
         deleting(ServiceDefinition, "Its instances finish their requests and end. Its definition is lost."),
     ]
@@ -156,6 +160,7 @@ class ServiceAdmin(DefinitionAdmin):
         ended = with_attempts(row.instances.filter(state__in=GONE)).order_by("-pk")[:_ENDED_SHOWN]
         shown = [*present[:_PRESENT_SHOWN], *ended]
         return super().page_context(request, row) | {
+            "may_run": _may_run(row),
             "url": service_url(request, row),
             "ready": sum(each.state == InstanceState.READY for each in present),
             "load": traffic.load_of(row.pk).in_flight,

@@ -3,7 +3,7 @@
 from django.contrib import admin
 from django.db.models import Model
 
-from accounts.models import Membership, RetiredSecret, SiteLink
+from accounts.models import LoginRequest, Membership, RetiredSecret, SiteLink
 from console.base import ReadOnlyAdmin
 from experiments.models import JobMetrics, NoticeCursor, Series
 from inference.models import Checkup, Gateway, Revision
@@ -29,7 +29,8 @@ def _list(model: type[Model], columns: str, related: str = "", hidden: str = "")
     admin.site.register(model, ReadOnlyAdmin, **options)
 
 
-_list(Membership, "user project role", "user project")
+_list(Membership, "user project role group", "user project")
+_list(LoginRequest, "name address confirmed_by expires_at", "confirmed_by", hidden="code digest")
 _list(RetiredSecret, "name project retired_at", "project")
 _list(SiteLink, "site user project expires_at", "user project")
 _list(Revision, "__str__ model created_at ready_at", "service")

@@ -1,39 +1,35 @@
-from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
 from unfold.widgets import UnfoldAdminSelectWidget
 
 from clusters.models import Cluster
-from console import columns, job_metrics, timeline, usage_charts
+from console import columns, job_log, job_metrics, timeline, usage_charts
 from console.access import Access, Who, of_project, visible
 from console.admin.tasks import CANCEL_WARNING, tasks_with_number
 from console.base import Context, ReadOnlyAdmin, named_like
-from console.downloads import download
 from console.operations import Operation
-from console.templatetags.console import brief
+from console.templatetags.console import brief, params
 from console.widgets import as_yaml
 from events.models import Event, subject_of
 from jcs_common.db import database
-from jcs_common.errors import Invalid, UserError
 from jcs_common.formats.names import is_number, normalise
 from jobs import checkpoints
 from jobs.models import Attempt, Job, JobInput, Sweep, Task
 from jobs.models.totals import TOTALS
-from jobs.services import explain, logs, measured, moving, naming
+from jobs.services import explain, measured, moving, naming
 from jobs.services.operate import is_unheard, write_off
 from jobs.services.transfers import Transfers
 from jobs.services.waits import Waits
 from jobs.states import FINAL, NEEDS_CLUSTER, UNPLACED, UNSUCCESSFUL, JobState, Reason
 from jobs.transitions import requests
 
-_ATTEMPTS_SHOWN, _EVENTS_SHOWN, _LOG_SHOWN = 10, 100, 256 << 10
+_ATTEMPTS_SHOWN, _EVENTS_SHOWN = 10, 100
 _MOST_SWEEPS = 100
 # What REST shows of an attempt. Its other fields are the engine's own.
 _ATTEMPT_FIELDS = [
@@ -71,6 +67,7 @@ class JobAdmin(ReadOnlyAdmin):
         "id",
         "__str__",
         columns.badge("state"),
+        "own_params",
         "cluster",
         "attempt_count",
         "about",
@@ -119,6 +116,10 @@ class JobAdmin(ReadOnlyAdmin):
             applies=lambda job: job.state not in FINAL and job.reason != Reason.CANCELLED,
         ),
     ]
+
+    @admin.display(description="params")
+    def own_params(self, job: Job) -> str:
+        return params(job.params) or "–"
 
     @admin.display(description="message")
     def about(self, job: Any) -> str:
@@ -182,38 +183,7 @@ class JobAdmin(ReadOnlyAdmin):
         return [self.route("<int:object_id>/log/", self.log_view, "log"), *super().get_urls()]
 
     def log_view(self, request: HttpRequest, object_id: int) -> HttpResponseBase:
-        """A page of the log from `offset`, else its last page; with `download`, the whole log."""
-        job = self.row_to_show(request, str(object_id))
-        try:
-            attempt, rank, offset = (_number(request, name) for name in ("attempt", "rank", "offset"))
-            if "download" in request.GET:
-                return download(
-                    _whole_log(job, attempt, rank or 0), f"{job.task}-{job.name}.log", "text/plain; charset=utf-8"
-                )
-            if offset is None:
-                offset = max(logs.size_of(job, attempt, rank or 0) - _LOG_SHOWN, 0)
-            page = logs.read_log(job, offset, attempt, rank or 0)
-        except UserError as refusal:
-            if "download" in request.GET:
-                return HttpResponse(str(refusal), "text/plain; charset=utf-8", refusal.status)
-            return JsonResponse({"problem": str(refusal)})
-        return JsonResponse(
-            asdict(page) | {"offset": offset, "attempts": job.attempt_count, "is_over": job.state in FINAL}
-        )
-
-
-def _number(request: HttpRequest, name: str) -> int | None:
-    if (text := request.GET.get(name)) and not (is_number(text) and len(text) < (16 if name == "offset" else 9)):
-        raise Invalid("Expected a whole number.", attr=name)
-    return int(text) if text else None
-
-
-def _whole_log(job: Job, number: int | None, rank: int) -> Iterator[bytes]:
-    """The log up to its current size, since a running job's log may grow faster than it is read."""
-    offset, size = 0, logs.size_of(job, number, rank)
-    while offset < size and (page := logs.read_log(job, offset, number, rank)).next_offset > offset:
-        yield page.text.encode()
-        offset, number = page.next_offset, page.attempt
+        return job_log.answer(request, self.row_to_show(request, str(object_id)))
 
 
 @admin.register(Attempt)

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin
@@ -7,7 +8,7 @@ from django.http import Http404, HttpRequest, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
 
-from console import columns
+from console import columns, dependants
 from console.access import SHARED, of_project
 from console.base import Context, ReadOnlyAdmin, named_like
 from console.definitions import DefinitionAdmin, deleting
@@ -21,7 +22,7 @@ from jcs_common.formats.names import is_number
 from storage import copies, packages
 from storage.api.serializers import VersionSerializer
 from storage.archiving import TAR, as_tar
-from storage.definitions import StoreDefinition
+from storage.definitions import StoreDefinition, StoreSpec
 from storage.models import Copy, Package, Store, Version
 
 _VERSIONS_SHOWN = 50
@@ -45,9 +46,17 @@ class StoreAdmin(DefinitionAdmin):
         },
         styles={"secret_key": Style.PASSWORD},
         examples={"url": "s3://bucket/prefix"},
+        secrets=["secret_key"],
     )
     list_display = ["name", "url", columns.yes_or_no("read_only", "read-only"), columns.ago("created_at", "added")]
-    operations = [deleting(kind_for, "JCS forgets its keys. One that holds packages or logs cannot be deleted.")]
+    operations = [
+        deleting(
+            kind_for, "JCS forgets its keys. One that holds packages or logs cannot be deleted.", dependants.of_store
+        )
+    ]
+
+    def consequences(self, row: Store | None, spec: StoreSpec) -> Iterable[str]:
+        return dependants.of_defaults(row, spec.name, spec.default_for)
 
 
 @admin.register(Package)
@@ -88,6 +97,7 @@ class VersionAdmin(ReadOnlyAdmin):
     ]
     list_select_related = ["package", "tree__store", "tree__cluster", "created_by"]
     search_fields = ["package__name"]
+    page_template = "console/version.html"
     operations = [
         Operation(
             "delete",
@@ -105,6 +115,14 @@ class VersionAdmin(ReadOnlyAdmin):
 
     def place(self, version: Version) -> str | None:
         return (version.tree.registered_at or str(version.tree.store)) if version.tree else None
+
+    def page_context(self, request: HttpRequest, row: Version) -> Context:
+        inputs = []
+        for name, reference in sorted((row.lineage or {}).get("inputs", {}).items())[:_VERSIONS_SHOWN]:
+            package, _, number = reference.rpartition(":")
+            named = Version.objects.filter(package__project=row.package.project_id, package__name=package)
+            inputs.append((name, reference, named.filter(number=number).first() if is_number(number) else None))
+        return {"inputs": inputs, "version": VersionSerializer.preload(Version.objects.filter(pk=row.pk)).get()}
 
     def search(self, request: HttpRequest, rows: QuerySet[Version], term: str) -> QuerySet[Version]:
         name, _, number = term.partition(":")

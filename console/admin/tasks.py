@@ -18,7 +18,7 @@ from accounts.access import Caller
 from accounts.authentication import admin_caller
 from console import columns, graph, sweep_page
 from console.access import of_project
-from console.base import Context, ReadOnlyAdmin, named_like
+from console.base import Context, ReadOnlyAdmin, is_refresh, named_like
 from console.definitions import project_names
 from console.links import page_of
 from console.members import tallies_of
@@ -199,7 +199,7 @@ class TaskAdmin(ReadOnlyAdmin):
             "graph": graph.graph_of(row, list(jobs.filter(sweep=None)), sweeps) if is_drawn else None,
             "sweeps": [(sweep, tally.counts, page_of(sweep)) for sweep, tally in sweeps.items()][:_JOBS_SHOWN],
             "jobs": list(_with_messages(jobs[:_JOBS_SHOWN])),
-            "document": "" if request.headers.get("JCS-Refresh") else as_yaml(json.loads(row.document)),
+            "document": "" if is_refresh(request) else as_yaml(json.loads(row.document)),
         }
 
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:

@@ -10,7 +10,8 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
-from console.links import link_to, page_of
+from console import terminal
+from console.links import link_to, page_of, title_of
 from jcs_common.formats.comparing import describe_number
 from jcs_common.formats.quantities import describe_size, format_cpu, format_duration
 from jobs.states import JobState, Reason
@@ -21,7 +22,8 @@ register = template.Library()
 _TONES = {
     "good": "succeeded healthy ready online open active delivered chosen fits alive 2xx",
     "bad": "failed lost unreachable unhealthy never silent refused 5xx",
-    "warn": "held queued pending draining paused degraded stopping closed full quota reserved wanted postponed 4xx",
+    "warn": "held queued pending draining paused degraded stopping closed full quota reserved wanted postponed 4xx"
+    " retrying",
     "busy": "building staging submitting running returning starting scaling updating 3xx",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
@@ -53,8 +55,25 @@ def brief(text: object) -> str:
 
 
 @register.filter
+def short(name: object) -> str:
+    """A name that the stylesheet shortens to fit a column."""
+    return format_html('<span class="jc-cut"{}>{}</span>', title_of(str(name)), name) if name else _NOTHING
+
+
+@register.filter
 def pairs(mapping: Mapping[str, Any]) -> str:
     return brief(", ".join(f"{key}={value}" for key, value in mapping.items()))
+
+
+@register.filter
+def params(mapping: Mapping[str, Any]) -> str:
+    return format_html_join(" ", '<code class="jc-param">{}={}</code>', mapping.items())
+
+
+@register.filter
+def as_in_terminal(log: str) -> str:
+    shown = terminal.show(log)
+    return shown.settled + shown.open
 
 
 @register.filter

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jcs_client import BadInput, Client
+from jcs_client.cli.browsing import open_in_browser
 from jcs_client.cli.common import (
     Json,
     age,
@@ -29,18 +30,28 @@ def login(
     url: Annotated[str | None, typer.Option(help="The same as URL.")] = None,
     token: Annotated[str | None, typer.Option(help="Default: asked for, or read from standard input.")] = None,
     user: Annotated[str | None, typer.Option(help="Ask for this user's password instead of a token.")] = None,
+    browser: Annotated[bool, typer.Option("--browser", help="Show a code to confirm in the console.")] = False,
     as_json: Json = False,
 ) -> None:
     """Save a server's address and a token for later commands."""
     server = address or url or os.environ.get("JCS_URL")
     if not server:
         raise BadInput("Say which server: jcs login URL")
-    if user and not token:
+    if browser and (user or token):
+        raise BadInput("With --browser, leave out --user and --token.")
+    if browser:
+        client = Client.login_in_browser(server, _show_code)
+    elif user and not token:
         client = Client.login(server, user=user, password=ask_secret("Password"))
     else:
         client = Client.login(server, token=token or ask_secret("Token"))
     info = client.info()
     print_json(info) if as_json else print(f"Logged in to {client.url} as {plain(info['user'])}")
+
+
+def _show_code(url: str, code: str) -> None:
+    note(f"Open {url} and enter the code {code}")
+    open_in_browser(url)
 
 
 @app.command()

@@ -27,12 +27,17 @@ def show_link(client: Client, link: Object, no_browser: bool, as_json: bool) -> 
         note(
             f"This link works only on the server's machine, or through `{tunnel}`. An operator can set JCS_APPS_DOMAIN."
         )
-    elif not no_browser and url.scheme in ("http", "https") and _has_browser():
+    elif not no_browser:
+        open_in_browser(link["url"])
+    return note("The link works once, within 5 minutes.")
+
+
+def open_in_browser(url: str) -> None:
+    if urlsplit(url).scheme in ("http", "https") and _has_browser():
         # With BROWSER set, `open` waits for the browser to end.
-        opening = threading.Thread(target=webbrowser.open, args=[link["url"]], daemon=True)
+        opening = threading.Thread(target=webbrowser.open, args=[url], daemon=True)
         opening.start()
         opening.join(5)
-    return note("The link works once, within 5 minutes.")
 
 
 def _has_browser() -> bool:

@@ -77,7 +77,8 @@ def usage(
 def list_projects(as_json: Json = False) -> None:
     """List your projects, with their members."""
     found = connect().projects()
-    rows = [[each["name"], ", ".join(f"{user} ({role})" for user, role in each["members"].items())] for each in found]
+    roles = {each["name"]: each["members"] | each.get("members_by_group", {}) for each in found}
+    rows = [[name, ", ".join(f"{user} ({role})" for user, role in members.items())] for name, members in roles.items()]
     print_list(found) if as_json else print_table(["name", "members"], rows)
 
 

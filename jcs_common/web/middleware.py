@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from ipaddress import ip_address
+from typing import Any
+from urllib.parse import quote
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.utils.deprecation import MiddlewareMixin
 
 from jcs_common.db.database import DATABASE_DOWN
@@ -45,6 +47,34 @@ class VersionMiddleware(MiddlewareMixin):
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if request.path_info.startswith("/api/"):
             response[SERVER_HEADER] = settings.JCS_VERSION
+        return response
+
+
+class _WatchedQuery(QueryDict):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.read: set[str] = set()
+        super().__init__(*args, **kwargs)
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def getlist(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().getlist(name, default)
+
+
+class IgnoredParametersMiddleware(MiddlewareMixin):
+    """Names the query parameters that a GET never read. Refusing them would break programs that send some today."""
+
+    def process_request(self, request: HttpRequest) -> None:
+        if request.method == "GET" and request.path_info.startswith("/api/v1/") and request.GET:
+            request.GET = _WatchedQuery(request.GET.urlencode())  # type: ignore[assignment]
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        query = request.GET if response.status_code == 200 else None
+        if isinstance(query, _WatchedQuery) and (ignored := [name for name in query if name not in query.read]):
+            response["JCS-Ignored-Parameters"] = ", ".join(quote(name[:100]) for name in ignored[:20])
         return response
 
 

@@ -25,7 +25,7 @@ class LogPage:
     size: int = 0  # Of the whole log.
 
 
-def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0) -> LogPage:
+def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0, most: int = CHUNK) -> LogPage:
     """Offsets count the bytes that the job wrote. Without `number`, the latest attempt is read."""
     if rank >= (nodes := job.get_requirements().nodes):
         raise NotFound(f"The job runs on {nodes} node(s), so it has no rank {rank}. Ranks count from 0.", attr="rank")
@@ -38,7 +38,7 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
         return LogPage("", offset, job.state in FINAL, None)
     if attempt.phase in NEEDS_CLUSTER and not attempt.returned_at:
         has_ended = attempt.phase == Phase.RETURNING
-        chunk = _from_cluster(attempt, offset, rank)
+        chunk = _from_cluster(attempt, offset, rank, most)
         # It may have been returned and cleaned up since its phase was read.
         if chunk.size or job.attempts.filter(pk=attempt.pk, phase__in=NEEDS_CLUSTER).exists():
             page = _page(attempt, chunk.data, offset, has_ended and offset + len(chunk.data) >= chunk.size)
@@ -46,19 +46,17 @@ def read_log(job: Job, offset: int = 0, number: int | None = None, rank: int = 0
     log = attempt.logs.select_related("store").filter(rank=rank).first()
     if log is None and attempt.build_id and attempt.reason == Reason.ENVIRONMENT_FAILED:
         data = Build.objects.get(pk=attempt.build_id).log.encode()
-        return replace(
-            _page(attempt, data[offset : offset + CHUNK], offset, offset + CHUNK >= len(data)), size=len(data)
-        )
+        return replace(_page(attempt, data[offset : offset + most], offset, offset + most >= len(data)), size=len(data))
     if log is None:
         return LogPage("", offset, True, attempt.number)
-    return replace(_from_store(attempt, log, offset), size=log.size)
+    return replace(_from_store(attempt, log, offset, most), size=log.size)
 
 
 def size_of(job: Job, number: int | None = None, rank: int = 0) -> int:
     return read_log(job, _PAST_ANY_END, number, rank).size
 
 
-def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:
+def _from_cluster(attempt: Attempt, offset: int, rank: int, most: int) -> LogChunk:
     cluster = attempt.cluster
     if cluster is None or attempt.phase == Phase.STAGING:
         return LogChunk(b"", 0)
@@ -70,13 +68,13 @@ def _from_cluster(attempt: Attempt, offset: int, rank: int) -> LogChunk:
         problem = f"Only {cluster.machine} can read it until the attempt ends."
     else:
         try:
-            return attempt.log_reader(cluster.connect(), rank, attempt.phase == Phase.RETURNING)(offset, CHUNK)
+            return attempt.log_reader(cluster.connect(), rank, attempt.phase == Phase.RETURNING)(offset, most)
         except ClusterError as error:
             problem = str(error)
     raise ServiceUnavailable(f"The log is on {cluster}, out of reach. {problem}", code="cluster_unreachable")
 
 
-def _from_store(attempt: Attempt, log: AttemptLog, offset: int) -> LogPage:
+def _from_store(attempt: Attempt, log: AttemptLog, offset: int, most: int) -> LogPage:
     if log.store is None:
         notice = f"[jcs: this log of {describe_size(log.size)} has expired]\n" if offset < log.size else ""
         return LogPage(notice, max(offset, log.size), True, attempt.number)
@@ -86,7 +84,7 @@ def _from_store(attempt: Attempt, log: AttemptLog, offset: int) -> LogPage:
     before_gap = offset < log.gap_start
     end = log.gap_start if before_gap else log.size
     start = offset if before_gap else offset - (log.gap_end - log.gap_start)
-    data = log.store.connect().read(log.name, start, max(min(CHUNK, end - offset), 0))
+    data = log.store.connect().read(log.name, start, max(min(most, end - offset), 0))
     reached = offset + len(data)
     return _page(attempt, data, offset, reached >= log.size, nothing_follows=reached >= end)
 

@@ -1,6 +1,7 @@
 """The admin in a real browser. Each page also fails on a console error, or on a request to another host."""
 
 import json
+import re
 import tarfile
 
 import pytest
@@ -166,16 +167,96 @@ def test_every_page_of_the_sidebar_opens_with_its_form(page):
             expect(page.locator("#content form").first).to_be_visible()
 
 
-def test_back_after_saving_a_secret_does_not_show_it(page):
-    page.goto("/admin/accounts/secret/add/")
-    page.get_by_label("Name").fill("BACK_KEY")
-    page.get_by_label("Value").fill("do-not-show")
-    press(page, "Save")
-    expect(page.get_by_text("Secret BACK_KEY created.")).to_be_visible()
+@pytest.mark.parametrize(
+    ("address", "fields"),
+    [
+        ("accounts/secret/add/", {"name": "BACK_KEY", "value": "do-not-show"}),
+        ("events/webhook/add/", {"name": "back", "events": "cluster.none", "url": "http://127.0.0.1:9/do-not-show"}),
+        ("events/webhook/add/?edit=yaml", {"definition": "name: back2\nurl: http://127.0.0.1:9/do-not-show"}),
+    ],
+)
+def test_back_after_saving_a_secret_does_not_show_it(page, address, fields):
+    page.goto(f"/admin/{address}")
+    for name, value in fields.items():
+        page.locator(f"#content [name={name}]").fill(value)
+    with page.expect_navigation():
+        press(page, "Save")
+    expect(page.get_by_text("Nothing was stored")).to_have_count(0)
 
     page.go_back()
 
-    expect(page.get_by_label("Value")).to_have_value("")
+    expect(page.locator(f"#content [name={name}]")).not_to_have_value(re.compile("do-not-show"))
+
+
+def test_a_list_refreshes_and_its_ticks_still_pick_the_rows_that_it_shows(page, system):
+    page.goto("/admin/jobs/task/?q=fresh&state__exact=held")
+    rows = page.locator("#result_list tbody tr")
+    first = system.client.run("true", hold=True, name="fresh-1")
+    expect(rows).to_contain_text(["fresh-1"])
+    rows.locator(".action-select").check()
+    system.client.cancel(first)
+    second = system.client.run("true", hold=True, name="fresh-2")
+
+    expect(page.get_by_text("Updates are paused while rows are ticked.")).to_be_visible()
+    expect(rows).to_contain_text(["fresh-1"])
+    rows.locator(".action-select").uncheck()
+    expect(rows).to_contain_text(["fresh-2"])
+
+    page.locator("#action-toggle").check()
+    expect(page.get_by_text("1 of 1 selected")).to_be_visible()
+    page.locator("select[name=action]").select_option("release")
+    press(page, "Run")
+    expect(page.get_by_text("Released: fresh-2.")).to_be_visible()
+    assert system.client.wait(second)["state"] == "succeeded"
+
+
+def test_a_followed_log_has_its_colours_and_its_bars_stay_in_their_rows(page, system, puppet):
+    before, after = r"printf '\033[32mepoch 1\033[0m\nbatch 1\033[A'", r"printf '\repoch 2\n\rbatch 2\n'"
+    task = system.client.run(puppet.command(f"printf '\\033[31merror\\033[0m\\n'; {before}", after))
+    page.goto(f"/admin/jobs/job/{task['jobs'][0]['id']}/change/")
+    expect(page.locator(".jc-log")).to_have_text("error\nepoch 1\nbatch 1")
+
+    puppet.let_go()
+
+    expect(page.locator(".jc-log")).to_have_text("error\nepoch 2\nbatch 2\n")
+    expect(page.locator(".jc-log").get_by_text("error")).to_have_css("color", "rgb(248, 113, 113)")
+
+
+def test_typed_yaml_has_line_numbers_its_result_is_in_view_and_it_outlasts_the_session(page, system):
+    page.set_viewport_size({"width": 1366, "height": 650})
+    submit(page, "name: kept\ncommand: 'true'\nresources: {cpu: many}")
+    expect(page.get_by_text("line 3")).to_be_in_viewport()
+    expect(page.locator(".jc-gutter")).to_have_text("1\n2\n3")
+    page.get_by_label("YAML").fill("name: kept\ncommand: 'true'")
+    press(page, "Check only")
+    expect(page.get_by_text("The task is valid.")).to_be_in_viewport()
+    page.context.clear_cookies(name="jcs_session")
+
+    press(page, "Submit")
+
+    with page.expect_popup() as tab:
+        page.get_by_role("link", name="Log in in a new tab").click()
+    log_in(tab.value, system.password)
+    press(page, "Submit")
+    expect(page.locator(".jc-head h2")).to_contain_text("kept")
+
+
+def test_long_names_leave_every_column_in_view(page, system):
+    cluster, name = "c" * 42, "t" * 120
+    system.client.apply({"kind": "Cluster", "name": cluster, "driver": "local", "capacity": {"cpu": 1}})
+    task = system.client.wait(system.client.run("false", name=name, clusters=[cluster]))
+    page.set_viewport_size({"width": 1366, "height": 650})
+    too_wide = """[...document.querySelectorAll("#content table")].filter(
+        (each) => each.getBoundingClientRect().right > each.closest(".jc-card, #rows").getBoundingClientRect().right + 1
+    ).map((each) => each.innerText)"""
+
+    for path in ("", "usage/", f"jobs/task/{task['id']}/change/", f"jobs/job/{task['jobs'][0]['id']}/change/"):
+        page.goto(f"/admin/{path}")
+        assert page.evaluate(too_wide) == [], path
+    for path in ("jobs/task/?q=ttt", "jobs/job/?q=ttt", "jobs/attempt/", "clusters/cluster/", "storage/package/"):
+        page.goto(f"/admin/{path}")
+        assert page.evaluate(too_wide) == [], path
+    system.client.update_cluster(cluster, status="offline")
 
 
 def test_a_page_says_that_selected_text_pauses_it(page, system):

@@ -1,4 +1,4 @@
-// Follows a job's log. Whatever the job wrote is only ever set as text.
+// Follows a job's log. The server turns it into HTML, and escapes whatever the job wrote.
 (() => {
   const MOST_KEPT = 1 << 20;
   const panel = document.getElementById("log");
@@ -9,27 +9,25 @@
   const address = (more) => `${panel.dataset.url}?${new URLSearchParams({ attempt: attempt.value, rank: rank.value, ...more })}`;
   const rest = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
-  // As a terminal would show it: without colour codes, and with progress bars that overwrite their line.
-  const plain = (text) =>
-    text
-      .replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "")
-      .split("\n")
-      .map((line) => line.split("\r").findLast(Boolean) ?? "")
-      .join("\n");
+  const isSelected = () => {
+    const is = !getSelection().isCollapsed && output.contains(getSelection().anchorNode);
+    if (is && status.textContent.endsWith("Following.")) status.textContent = "Paused while you have text selected.";
+    return is;
+  };
+  const token = () => document.querySelector("[name=csrfmiddlewaretoken]").value;
+  const span = (html) => Object.assign(document.createElement("span"), { innerHTML: html });
 
   const follow = async () => {
-    const mine = (reading = { offset: "", attempt: attempt.value, unfinished: "", isCut: false });
-    const lastLine = new Text();
-    output.replaceChildren(lastLine);
+    const mine = (reading = { offset: "", attempt: attempt.value, redraw: "", isCut: false });
+    const openRows = span("");
+    output.replaceChildren(openRows);
     download.href = address({ download: 1 });
 
-    const append = (text) => {
+    const append = (shown) => {
       const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
-      const all = mine.unfinished + text;
-      const end = all.lastIndexOf("\n") + 1;
-      mine.unfinished = all.slice(end).slice(-MOST_KEPT);
-      if (end) lastLine.before(plain(all.slice(0, end)));
-      lastLine.data = plain(mine.unfinished);
+      if (shown.settled) openRows.before(span(shown.settled));
+      openRows.innerHTML = shown.open;
+      mine.redraw = shown.redraw;
       while (output.childNodes.length > 2 && output.textContent.length > MOST_KEPT) {
         output.firstChild.remove();
         mine.isCut = true;
@@ -38,8 +36,9 @@
     };
 
     while (reading === mine) {
-      const page = await fetch(address({ offset: mine.offset, attempt: mine.attempt }))
-        .then((answer) => answer.json())
+      const sent = { method: "POST", body: mine.redraw, headers: { "X-CSRFToken": token() } };
+      const page = await fetch(address({ offset: mine.offset, attempt: mine.attempt }), sent)
+        .then((answer) => (answer.redirected || answer.status === 403 ? { problem: "Reload the page to follow on." } : answer.json()))
         .catch(() => ({ problem: "JCS is not answering." }));
       if (reading !== mine) return;
       if (page.problem) {
@@ -48,7 +47,7 @@
         if (!attempt.value && page.attempt && page.attempts > page.attempt) return follow();
         mine.isCut ||= mine.offset === "" && page.offset > 0;
         Object.assign(mine, { offset: page.next_offset, attempt: page.attempt ?? "" });
-        if (page.text) append(page.text);
+        if (page.shown) append(page.shown);
         // Far behind, it is better to jump to the end than to read it all.
         if (page.size - page.next_offset > 4 * MOST_KEPT) return rest(1).then(() => reading === mine && follow());
         const state = !page.attempt ? "It has not started." : !page.complete ? "Following." : page.size ? "" : "It wrote nothing.";
@@ -57,7 +56,7 @@
       }
       // Even a finished job can be retried.
       do await rest(page.complete || page.problem ? 3 : 1);
-      while (document.hidden);
+      while (document.hidden || isSelected());
     }
   };
 

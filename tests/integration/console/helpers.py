@@ -2,8 +2,17 @@ import html
 import re
 from html.parser import HTMLParser
 
+from django.contrib.auth.models import User
+from django.test import Client
+
 from console.links import page_of
 from tests.integration.web.helpers import text_of
+
+
+def logged_in(name):
+    client = Client(SERVER_NAME="localhost")
+    client.force_login(User.objects.get_or_create(username=name)[0])
+    return client
 
 
 def act(browser, page, action, *ids, **fields):

@@ -107,7 +107,7 @@ def test_a_long_log_is_shown_from_its_end_and_downloaded_whole_as_is_the_output(
     archive = b"".join(browser.get(page_of(Version.objects.get(), "download")).streaming_content)
 
     assert whole.split() == [str(number + 1) for number in range(300000)]
-    assert (end["text"], end["complete"]) == (whole[-(256 << 10) :], True)
+    assert (end["shown"]["settled"] + end["shown"]["open"], end["complete"]) == (whole[-(256 << 10) :], True)
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         assert tar.extractfile("a").read().decode() == "é\n"
     assert "no attempt 2" in browser.get(f"{log}?attempt=2").json()["problem"]

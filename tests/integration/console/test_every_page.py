@@ -1,8 +1,11 @@
 import pytest
 from django.contrib import admin
+from django.contrib.auth.models import User
 from django.db.models.functions import Now
 from django.urls import reverse
 
+from accounts import identities
+from accounts.identities import Account
 from clusters.models import Cluster
 from experiments.notices import collecting
 from inference.models import Gateway
@@ -37,6 +40,8 @@ def _populated(api, scheduler, steering, tmp_path):
     api.call("PUT", "secrets/default/", {"value": "replaced"})
     api.pcm("schedule/createTask", order(candidate(cluster().pk), name=MARKUP, code=[item(MARKUP)]))
     api.post("tokens/", {"name": MARKUP}, status=201)
+    api.post("logins/", {"name": MARKUP}, status=201)
+    identities.attach(Account(MARKUP, MARKUP, MARKUP, "", [MARKUP]), User.objects.get())
     push(api, MARKUP, query=f"project={MARKUP}")
     api.post("uploads/", {"store": MARKUP}, status=201)
     first = {"name": MARKUP, "command": f"echo '{MARKUP}'", "inputs": {"data": MARKUP}, "env": {"A": MARKUP}}

@@ -10,12 +10,14 @@ from django.contrib.auth.models import Permission, User
 from django.test import Client
 from django.urls import get_resolver, reverse
 
+from accounts import identities
+from accounts.identities import Account
 from accounts.models import Project, Token
 from console.links import page_of
 from inference.models import Service
 from jobs.models import Attempt, Job, Task
 from storage.models import Version
-from tests.integration.console.helpers import as_shown, buttons
+from tests.integration.console.helpers import as_shown, buttons, logged_in
 from tests.integration.harness import Api
 from tests.integration.web.helpers import add_catalogue, nothing_changes, project_with, push, text_of
 from tests.support.job_metrics import give_metrics
@@ -36,15 +38,10 @@ ROLES = {
 }
 
 
-def logged_in(name):
-    client = Client(SERVER_NAME="localhost")
-    client.force_login(User.objects.get_or_create(username=name)[0])
-    return client
-
-
 @pytest.fixture
-def zebra(api, scheduler, puppet):
+def zebra(api, scheduler, puppet, settings):
     """A row of each model that belongs to the project, or to its owner. The outsider is an admin of another one."""
+    settings.JCS_OIDC_ISSUER = "issuer"
     roles = {f"zebra-{role}": role for role in ("viewer", "member", "admin")}
     owner, *_ = project_with(api, HIDDEN, **{"zebra-owner": "admin"}, **roles)
     project_with(api, "other", outsider="admin")
@@ -65,6 +62,8 @@ def zebra(api, scheduler, puppet):
         {"kind": "Service", "name": HIDDEN, "command": "zebra"},
         {"kind": "Schedule", "name": HIDDEN, "cron": "@daily", "task": {"command": "zebra"}},
     )
+    identities.attach(Account("issuer", HIDDEN, HIDDEN, "", [HIDDEN]), User.objects.get(username="zebra-owner"))
+    owner.post("logins/", {"name": HIDDEN}, status=201)
     reverse("admin:index")  # The URLconf is what imports the admin.
     rows = {}
     for model, page in admin.site._registry.items():
@@ -78,6 +77,7 @@ def zebra(api, scheduler, puppet):
 
 def addresses(rows):
     yield from ("/admin/", "/admin/usage/", "/admin/usage/?format=csv", "/admin/search/?s=ebr&extended=1")
+    yield from ("/admin/code/", "/admin/sign-on/accounts/", "/admin/no/such/page/")
     yield from (f"/admin/{label}/" for label in {model._meta.app_label for model in rows})
     for model, row in rows.items():
         listing, page = page_of(model, "changelist"), admin.site.get_model_admin(model)
@@ -107,8 +107,8 @@ def test_the_walk_knows_every_kind_of_address():
     kinds = {name.rpartition("_")[2] for name in names(get_resolver("console.urls").url_patterns)}
 
     walked = {"index", "usage", "search", "list", "changelist", "add", "autocomplete", "change", "history", "delete"}
-    walked |= {"do", "log", "download", "service", "app"}
-    assert kinds - walked <= {"", "login", "logout", "done", "jsi18n", "site", "sidebar"}
+    walked |= {"do", "log", "download", "service", "app", "code", "identities"}
+    assert kinds - walked <= {"", "login", "logout", "on", "callback", "done", "jsi18n", "site", "sidebar"}
 
 
 def test_each_role_reads_only_its_pages_and_nothing_of_another_project(zebra):

@@ -19,7 +19,7 @@ from jcs_common.runtime.broker import broker
 from jobs.models import Queue
 from tests.integration.console.helpers import as_shown
 from tests.integration.harness import ServiceScheduler
-from tests.integration.web.helpers import at_once, text_of
+from tests.integration.web.helpers import at_once, nothing_changes, text_of
 
 TWICE = "That request was sent twice. The second one changed nothing."
 
@@ -155,3 +155,21 @@ def test_a_deletion_names_what_it_strands_and_a_stranded_job_says_why(api, sched
     api.post(f"tasks/{task['id']}/release/")
     scheduler.tick()
     assert api.job(task["jobs"][0])["message"] == "No cluster can take it: small has been deleted."
+
+
+def test_taking_over_a_default_store_or_closing_a_cluster_to_waiting_jobs_asks_first(api, browser, tmp_path):
+    api.apply({"kind": "Store", "name": "old", "url": str(tmp_path / "old"), "default_for": "default"})
+    api.submit(name="train", command="true", hold=True)
+    store = "/admin/storage/store/add/", {"name": "new", "url": str(tmp_path / "new"), "default_for": "default"}
+    cluster = f"{page_of(Cluster.objects.get())}?edit=form", {"projects": "[]"}
+
+    for (page, typed), words in [
+        (store, "of default go to old now, and will go to new."),
+        (cluster, "ever: train/main."),
+    ]:
+        with nothing_changes():
+            asked = browser.post(page, as_shown(browser.get(page)) | typed)
+        assert words in text_of(asked)
+        assert browser.post(page, as_shown(asked)).status_code == 302
+
+    assert (api.get("stores/new/")["default_for"], api.get("clusters/local/")["projects"]) == (["default"], [])

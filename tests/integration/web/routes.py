@@ -12,7 +12,8 @@ from tests.support.portal import candidate, item, order
 
 
 def routes_of(api):
-    paths = api.get("schema/?format=json")["paths"]
+    """Without those of `jcs login --browser`, which take no token."""
+    paths = {path: each for path, each in api.get("schema/?format=json")["paths"].items() if "/logins/" not in path}
     return [f"{method.upper()} {path.removeprefix('/api/v1/')}" for path in paths for method in paths[path]]
 
 

@@ -116,3 +116,14 @@ def test_several_filters_together_lose_no_row(api):
     for query in ("state=held&queue=other", "state=held&queue=other&user=admin&project=default"):
         assert names(api.get(f"tasks/?{query}")) == [tasks[5]["name"], tasks[1]["name"]]
     assert names(api.get("tasks/?state=failed&queue=other")) == []
+
+
+def test_a_header_names_the_query_parameters_that_were_ignored(api):
+    def ignored(path):
+        return api.http.get(f"/api/v1/{path}").headers.get("JCS-Ignored-Parameters")
+
+    assert ignored("jobs/?stat=failed&state=queued&%C3%A9%0A=1") == "stat, %C3%A9%0A"
+    for path, operations in api.get("schema/?format=json")["paths"].items():
+        names = [each["name"] for each in operations.get("get", {}).get("parameters", [])]
+        if names and "{" not in path:
+            assert ignored(f"{path.removeprefix('/api/v1/')}?{'=&'.join(names)}=") is None, path

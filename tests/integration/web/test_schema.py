@@ -71,3 +71,11 @@ def test_the_task_schema_takes_every_example_and_marks_a_slip():
 
     assert [text for text in [*texts, "{command: true, clusters: hpc}"] if not is_valid(yaml.safe_load(text))] == []
     assert not any(map(is_valid, [{"name": "a"}, {"command": "a", "retrys": 1}, {"command": "a", "priority": "top"}]))
+
+
+def test_the_apis_browser_asks_for_a_token_and_no_password(api):
+    assert "passwords\\u003Dfalse" in api.http.get("/api/v1/docs/").text
+
+    whole, browsed = (api.http.get(f"/api/v1/schema/?format=json{more}").text for more in ("", "&passwords=false"))
+
+    assert ("basicAuth" in whole, "basicAuth" in browsed, '"bearer"' in browsed) == (True, False, True)
