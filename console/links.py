@@ -3,8 +3,6 @@ from django.http import QueryDict
 from django.urls import reverse
 from django.utils.html import format_html
 
-_SHOWN_WHOLE = 20
-
 
 def page_of(what: Model | type[Model], page: str = "change", *arguments: object) -> str:
     row = [what.pk] if isinstance(what, Model) else []
@@ -20,10 +18,4 @@ def with_query(query: QueryDict, **changes: int | str | list[str] | None) -> str
 
 
 def link_to(row: Model, text: object = None) -> str:
-    words = str(text or row)
-    return format_html('<a href="{}" class="jc-link"{}>{}</a>', page_of(row), title_of(words), words)
-
-
-def title_of(name: str) -> str:
-    """The attribute that shows a long name whole, where the stylesheet shortens it."""
-    return format_html(' title="{}"', name) if len(name) > _SHOWN_WHOLE else ""
+    return format_html('<a href="{}" class="jc-link">{}</a>', page_of(row), text or row)

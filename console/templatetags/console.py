@@ -11,7 +11,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 
 from console import terminal
-from console.links import link_to, page_of, title_of
+from console.links import link_to, page_of
 from jcs_common.formats.comparing import describe_number
 from jcs_common.formats.quantities import describe_size, format_cpu, format_duration
 from jobs.states import JobState, Reason
@@ -52,12 +52,6 @@ def badge(state: str) -> str:
 def brief(text: object) -> str:
     short = Truncator(str(text)).chars(90)
     return format_html('<span title="{}">{}</span>', text if short != text else "", short) if text else _NOTHING
-
-
-@register.filter
-def short(name: object) -> str:
-    """A name that the stylesheet shortens to fit a column."""
-    return format_html('<span class="jc-cut"{}>{}</span>', title_of(str(name)), name) if name else _NOTHING
 
 
 @register.filter

@@ -65,6 +65,11 @@
     setTimeout(keepFresh, Math.min(Math.max(EVERY, 10 * (performance.now() - began)), 30000));
   };
 
+  // The stylesheet shortens long names.
+  addEventListener("pointerover", ({ target }) => {
+    const cut = [target, target.closest?.("td, th")].find((each) => each?.matches?.("td, th, a") && each.scrollWidth > each.clientWidth);
+    if (cut) cut.title = cut.innerText;
+  });
   addEventListener("pointerdown", () => (isPressed = true));
   for (const name of ["pointerup", "pointercancel", "contextmenu"]) {
     addEventListener(name, () => setTimeout(() => (isPressed = false)));
