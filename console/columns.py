@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib import admin
 
+from console.links import shortened
 from console.templatetags import console as tags
 
 
@@ -14,6 +15,16 @@ def _column(show: Callable[[Any], str], field: str, title: str) -> Callable[[Any
 
     column.__name__ = f"{field}_shown"
     return admin.display(description=title or field)(column)
+
+
+def name(title: str, field: str = "") -> Callable[[Any], str]:
+    """A row's own name, or that in one of its fields."""
+
+    def column(row: Any) -> str:
+        return shortened(getattr(row, field) if field else row)
+
+    column.__name__ = f"{field or 'name'}_shown"
+    return admin.display(description=title)(column)
 
 
 def badge(field: str, title: str = "") -> Callable[[Any], str]:

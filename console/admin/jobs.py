@@ -31,6 +31,7 @@ from jobs.transitions import requests
 
 _ATTEMPTS_SHOWN, _EVENTS_SHOWN = 10, 100
 _MOST_SWEEPS = 100
+_NAME = columns.name("job")
 # What REST shows of an attempt. Its other fields are the engine's own.
 _ATTEMPT_FIELDS = [
     *("job", "number", "key", "state", "reason", "message", "exit_code", "cluster_name", "handle", "ran_on", "image"),
@@ -65,15 +66,15 @@ class JobAdmin(ReadOnlyAdmin):
     linked_by = ["task", "sweep"]
     list_display = [
         "id",
-        "__str__",
+        _NAME,
         columns.badge("state"),
         "own_params",
-        "cluster",
+        columns.name("cluster", "cluster"),
         "attempt_count",
         "about",
         columns.ago("created_at", "submitted"),
     ]
-    list_display_links = ["id", "__str__"]
+    list_display_links = ["id", _NAME]
     list_filter = ["state", "project", "queue", ClusterFilter]
     search_fields = ["name"]
     search_help_text = "Id, a task's, a sweep's or a job's name, or TASK/JOB"
@@ -191,10 +192,10 @@ class AttemptAdmin(ReadOnlyAdmin):
     access = Access(read=Who.VIEWERS, project="job__project")
     linked_by = ["job"]
     list_display = [
-        "__str__",
+        columns.name("attempt"),
         columns.badge("state"),
         "reason",
-        "cluster_name",
+        columns.name("cluster", "cluster_name"),
         "exit_code",
         columns.ago("placed_at", "placed"),
     ]

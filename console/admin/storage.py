@@ -62,7 +62,7 @@ class StoreAdmin(DefinitionAdmin):
 @admin.register(Package)
 class PackageAdmin(ReadOnlyAdmin):
     access = of_project()
-    list_display = ["name", "project", "newest", columns.ago("created_at", "created")]
+    list_display = [columns.name("name"), "project", "newest", columns.ago("created_at", "created")]
     list_filter = ["project"]
     list_select_related = ["project"]
     search_fields = ["name"]
@@ -88,7 +88,7 @@ class VersionAdmin(ReadOnlyAdmin):
     access = of_project("package__project")
     linked_by = ["package"]
     list_display = [
-        "__str__",
+        columns.name("version"),
         "size",
         "place",
         "created_by",

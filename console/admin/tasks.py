@@ -40,6 +40,7 @@ from jobs.transitions import requests
 CANCEL_WARNING = "What is running gets SIGTERM, and is killed after its grace. What has not started never will."
 _EXAMPLE = 'name: hello\ncommand: echo "Hello from $JCS_CLUSTER" | tee "$JCS_OUTPUT/greeting"\nresources: {cpu: 1}\n'
 _JOBS_SHOWN = 50
+_NAME = columns.name("name")
 _MOST_WORDS, _MOST_BY_NUMBER = 8, 1000
 
 
@@ -116,7 +117,7 @@ class TaskAdmin(ReadOnlyAdmin):
     access = of_project()
     list_display = [
         "id",
-        "name",
+        _NAME,
         columns.badge("state"),
         "job_states",
         "project",
@@ -125,7 +126,7 @@ class TaskAdmin(ReadOnlyAdmin):
         "priority",
         columns.ago("created_at", "submitted"),
     ]
-    list_display_links = ["id", "name"]
+    list_display_links = ["id", _NAME]
     list_filter = ["state", "project", "queue", "user"]
     list_select_related = ["project", "queue", "user"]
     search_fields = ["name"]
@@ -245,7 +246,7 @@ def _with_messages(jobs: QuerySet[Job]) -> Iterator[tuple[Job, str]]:
 @admin.register(Sweep)
 class SweepAdmin(ReadOnlyAdmin):
     access = of_project("task__project")
-    list_display = ["__str__", "size", "is_complete", "output"]
+    list_display = [columns.name("sweep"), "size", "is_complete", "output"]
     list_select_related = ["task", "output__package"]
     page_template = "console/sweep.html"
     operations = [
