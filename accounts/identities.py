@@ -54,6 +54,8 @@ def attach(account: Account, user: User) -> Identity:
         raise Forbidden(f"The user {identity.user} has been made inactive. Ask an operator.")
     if is_new:
         audit.record("create", identity, None, user=user.username, subject=account.subject)
+    if listed:  # A former provider will never say that the user has left a group.
+        user.identities.exclude(issuer=account.issuer).update(groups=[])
     _give(identity, user)
     return identity
 

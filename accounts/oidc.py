@@ -49,13 +49,16 @@ def _provider_errors() -> Iterator[None]:
     except requests.RequestException as error:
         logger.warning("The single sign-on provider does not answer: %s", error)
         raise ServiceUnavailable("The single sign-on provider does not answer. Passwords still work.") from None
+    except (LookupError, TypeError, ValueError):
+        logger.exception("The single sign-on provider gave an answer that is not OpenID Connect")
+        raise Forbidden("Single sign-on failed. The server's log says why.") from None
 
 
 @_provider_errors()
 def begin(request: HttpRequest, callback: str) -> HttpResponse:
     provider = _provider()
     # Some providers list groups only for this scope, and others refuse a scope that they do not know.
-    has_groups = "groups" in provider.load_server_metadata().get("scopes_supported", ())
+    has_groups = "groups" in (provider.load_server_metadata().get("scopes_supported") or ())
     scopes = settings.JCS_OIDC_SCOPES or [*_SCOPES, *(["groups"] if has_groups else [])]
     scope = " ".join(dict.fromkeys(["openid", *scopes]))
     return provider.authorize_redirect(request, callback, scope=scope)  # type: ignore[no-any-return]
@@ -66,11 +69,15 @@ def finish(request: HttpRequest) -> Account:
     provider = _provider()
     token = provider.authorize_access_token(request)
     # Authlib puts the checked claims there, but leaves whatever the provider sent if there is no ID token.
-    if "id_token" not in token:
+    if not token.get("id_token"):
         raise Forbidden("Single sign-on failed. The provider sent no ID token.")
     claims = token["userinfo"]
-    if _groups_in(claims) is None and "userinfo_endpoint" in provider.server_metadata:
-        claims = provider.userinfo(token=token) | claims
+    if _groups_in(claims) is None and provider.server_metadata.get("userinfo_endpoint"):
+        try:
+            more, name = provider.userinfo(token=token), settings.JCS_OIDC_GROUPS_CLAIM
+            claims = more | claims | {name: more.get(name)}
+        except requests.RequestException as error:
+            logger.warning("The single sign-on provider gave no user info: %s", error)
     return account_from(claims)
 
 

@@ -2,6 +2,7 @@
 
 Half are tasks of their own, and half are in sweeps. The oldest fifth belong to the project, queue, user and cluster
 `old`, which is the hardest case for a list that starts at the newest; but the very first 200 belong to `rare`.
+The user `both` is in those two projects.
 """
 
 import psycopg
@@ -18,9 +19,11 @@ _FIRST = 1000  # Above the id of any real row.
 class History:
     def __init__(self, system: System) -> None:
         client = system.client
+        client.create_user("both")
         for name in ("old", "rare"):
             client.create_user(name)
-            client.apply({"kind": "Project", "name": name, "members": {name: "admin"}}, {"kind": "Queue", "name": name})
+            members = {name: "admin", "both": "admin"}
+            client.apply({"kind": "Project", "name": name, "members": members}, {"kind": "Queue", "name": name})
             client.apply({"kind": "Cluster", "name": name, "driver": "local"})
         client.apply({"kind": "Webhook", "name": "portal", "url": "http://127.0.0.1:9/", "status": "paused"})
         original = client.run(

@@ -21,10 +21,11 @@ _API = """
     webhooks/portal/deliveries/ webhooks/portal/deliveries/?state=failed clusters/ queues/ projects/ services/ stores/
 """
 _AS_MEMBER = "tasks/ jobs/ events/ packages/ audit/"
+_MEMBERS = ("old", "rare", "both")
 _PASSWORD = "for the benchmark"
 _ADMIN_AS_MEMBER = """
     jobs/task/ jobs/task/?state__exact=failed jobs/job/ jobs/job/?state__exact=failed jobs/attempt/ jobs/sweep/
-    events/event/ events/auditentry/ storage/package/ storage/version/
+    events/event/ events/auditentry/ events/delivery/ storage/package/ storage/version/
 """
 _ADMIN = """
     jobs/task/ jobs/task/?p=3 jobs/task/?state__exact=failed jobs/task/?project__id__exact=2
@@ -61,10 +62,11 @@ def _measure(system: System) -> dict[str, float]:
     for user in ("old", "rare"):
         member = _session(system.client.create_token("lists", user=user)["token"])
         asked |= {f"{path} as {user}": (member, f"/api/v1/{path}") for path in _AS_MEMBER.split()}
+    for user in _MEMBERS:
         system.client.update_user(user, password=_PASSWORD)
         browser = admin_session(system, user=user, password=_PASSWORD)
         asked |= {f"admin/{path} as {user}": (browser, f"/admin/{path}") for path in ["", *_ADMIN_AS_MEMBER.split()]}
-    asked |= {f"admin/{path}": (admin, f"/admin/{path}") for path in ["", *_ADMIN.split()]}
+    asked |= {f"admin/{path}": (admin, f"/admin/{path}") for path in ["", *_ADMIN.split(), *_ADMIN_AS_MEMBER.split()]}
     return {name: _median_seconds(session, system.url + path) for name, (session, path) in asked.items()}
 
 
@@ -81,6 +83,11 @@ def main() -> None:
         print(f"{name:48}{small[name] * 1000:9.0f} ms{large[name] * 1000:9.0f} ms{ratios[name]:8.2f}")
     print(f"{'median':72}{statistics.median(ratios.values()):8.2f}")
     print(f"{'slowest':60}{max(large.values()) * 1000:9.0f} ms")
+    pages = [f"admin/{path}" for path in _ADMIN_AS_MEMBER.split()]
+    shares = {f"{page} as {user}": large[f"{page} as {user}"] / large[page] for page in pages for user in _MEMBERS}
+    print(f"A member's list ÷ the operator's, with {SIZES[1]:,}: median {statistics.median(shares.values()):.2f}")
+    for name in sorted(shares, key=lambda name: -shares[name])[:SHOWN]:
+        print(f"{name:60}{large[name] * 1000:9.0f} ms{shares[name]:8.2f}")
 
 
 if __name__ == "__main__":

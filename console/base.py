@@ -7,20 +7,18 @@ from typing import Any, final
 from django.contrib import admin
 from django.contrib.admin.utils import get_fields_from_path
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, QuerySet
-from django.forms import ModelForm
+from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from unfold.admin import ModelAdmin
 
-from console.access import Access, VisibleChoices, is_among
+from console.access import Access, VisibleChoices, is_among, projects_of
 from console.links import page_of, with_query
 from console.once import DONE_HEADER
 from console.operations import Operation
 from console.paging import InfinitePaginator
-from jcs_common.db import audit
-from jcs_common.formats.names import is_number, normalise
+from jcs_common.formats.names import is_number
 
 Context = dict[str, Any]
 
@@ -34,17 +32,15 @@ def frame_for(request: HttpRequest) -> str:
     return "console/bare.html" if is_refresh(request) else "admin/base_site.html"
 
 
-def named_like(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
-    """The index of names helps only from three characters on, so anything shorter has to be the whole name."""
-    return rows.filter(
-        **{"name__icontains" if len(term) > 2 and re.search(r"[^\W_]", term) else "name__iexact": normalise(term)}
-    )
+def _filtered_by(entry: Any) -> Any:
+    return entry[0] if isinstance(entry, tuple) else getattr(entry, "parameter_name", entry)
 
 
 class ReadOnlyAdmin(ModelAdmin):
     access = Access()
     operations: Sequence[Operation] = ()
     linked_by: Sequence[str] = ()  # The foreign keys by which other pages link to a part of the list.
+    list_parent = ""  # For a large table whose rows have their project through this foreign key.
     page_template = ""  # In place of Django's form.
     change_form_outer_before_template = "console/parts/toolbar.html"
     change_list_template = "console/list.html"
@@ -78,7 +74,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         """Django filters by any of a row's own fields, from which a member could work out those that are hidden."""
-        offered = [*self.linked_by, *(getattr(each, "parameter_name", each) for each in self.list_filter)]
+        offered = [*self.linked_by, *map(_filtered_by, self.list_filter)]
         is_offered = re.sub("(__id)?(__(exact|in|isnull|gte|lt))?$", "", lookup) in offered
         return (is_offered or request.user.is_superuser) and super().lookup_allowed(lookup, value, request)
 
@@ -104,7 +100,13 @@ class ReadOnlyAdmin(ModelAdmin):
         self, request: HttpRequest, queryset: QuerySet[Any], per_page: int, *_: Any, **__: Any
     ) -> InfinitePaginator:
         shown = request.GET.get("p", "")
-        return InfinitePaginator(queryset, per_page, int(shown) if is_number(shown) and len(shown) < 9 else 1)
+        page = int(shown) if is_number(shown) and len(shown) < 9 else 1
+        parts = [] if request.user.is_superuser else self.list_parts(request)
+        return InfinitePaginator(queryset, per_page, page, parts, self.list_parent)
+
+    def list_parts(self, request: HttpRequest) -> list[Q]:
+        """Filters that together select all the rows of a user who is no operator. Each should have an index."""
+        return [Q(**{self.access.project: each.pk}) for each in projects_of(request, self.access.read)]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         response: HttpResponse = super().changelist_view(request, {"is_refresh": is_refresh(request)})
@@ -174,47 +176,3 @@ class ReadOnlyAdmin(ModelAdmin):
         if is_refresh(request):
             return HttpResponse(status=204)
         return self._get_obj_does_not_exist_redirect(request, self.opts, object_id)  # type: ignore[no-any-return]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | QuerySet):
-        return sorted(map(str, value))
-    return value if value is None or isinstance(value, bool | int) else str(value)
-
-
-class AuditedAdmin(ModelAdmin):
-    """For other packages' models, which no service of ours writes. They are for operators alone."""
-
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return bool(request.user.is_superuser)
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return bool(request.user.is_superuser)
-
-    has_change_permission = has_delete_permission = has_view_permission
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return bool(request.user.is_superuser)
-
-    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
-        audit.record("create", obj)
-        return super().log_addition(request, obj, message)
-
-    def construct_change_message(self, request: HttpRequest, form: Any, *args: Any, **kwargs: Any) -> Any:
-        # A password is changed by a form that is no model's, so its values are never among these.
-        names = form.changed_data if isinstance(form, ModelForm) else []
-        values = {
-            name: {"from": _plain(form.initial.get(name)), "to": _plain(form.cleaned_data[name])} for name in names
-        }
-        request.changed_values = values  # type: ignore[attr-defined]
-        return super().construct_change_message(request, form, *args, **kwargs)
-
-    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
-        if fields := [name for each in message for name in each.get("changed", {}).get("fields", [])]:
-            audit.record("update", obj, fields=fields, **getattr(request, "changed_values", {}))
-        return super().log_change(request, obj, message)
-
-    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
-        for row in queryset:
-            audit.record("delete", row)
-        return super().log_deletions(request, queryset)

@@ -62,6 +62,11 @@ def _stated(spec: BaseModel) -> dict[str, Any]:
     return spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"kind"})
 
 
+def _gist(consequence: str) -> str:
+    """Without its list of names, which in a busy queue changes between two clicks."""
+    return consequence.partition(":")[0]
+
+
 class DefinitionAdmin(ReadOnlyAdmin):
     kind_for: ClassVar[KindFor]
     layout: ClassVar[Layout] = Layout()
@@ -126,8 +131,10 @@ class DefinitionAdmin(ReadOnlyAdmin):
                 with (document := form.document()).locating():
                     spec = kind.parse(document.data)
                 consequences = list(self.consequences(row, spec))
-                if set(consequences) <= set(request.POST.getlist("accepted")):
+                if set(map(_gist, consequences)) <= set(map(_gist, request.POST.getlist("accepted"))):
                     return self._save(request, kind, document, spec, row)
+                for name in set(self.layout.secrets) & set(form.fields):
+                    form.fields[name].widget.render_value = True  # type: ignore[attr-defined]  # It is sent again.
             except UserError as refusal:
                 form.refuse(refusal)
         title = f"Edit {row}" if row else f"Add a {self.opts.verbose_name}".replace("a image", "an image")

@@ -39,6 +39,16 @@ def of_narrowing(cluster: Cluster, projects: list[str]) -> Iterator[str]:
             yield from _sentence(f"These jobs of {project} can run only on {cluster}, and will wait for ever", jobs)
 
 
+def of_limiting(queue: Queue, clusters: list[str]) -> Iterator[str]:
+    """For a queue that is to use only these clusters."""
+    names = [normalise(each) for each in clusters]
+    jobs = _unplaced().filter(queue=queue)
+    if names:
+        jobs = jobs.filter(requirements__clusters__0__isnull=False).exclude(requirements__clusters__has_any_keys=names)
+    if set(names) != set(queue.clusters or ()) or queue.clusters is None:
+        yield from _sentence(f"These jobs can run on none of the clusters of {queue}, and will wait for ever", jobs)
+
+
 def of_defaults(store: Store | None, name: str, projects: list[str]) -> Iterator[str]:
     """For a store that is to be the default of these projects."""
     taken = ProjectStore.objects.filter(project__name__in=map(normalise, projects)).exclude(store=store)

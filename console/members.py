@@ -2,17 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Count, F, QuerySet
-from django.db.models.functions import Coalesce, Now
+from django.db.models.functions import Coalesce, Length, Now
 
 from experiments.metrics import store
-from jobs.models import Attempt, Job, Sweep
+from jobs.models import Attempt, Job, Sweep, Task
 from jobs.spec.submitted import jobs_in
 from jobs.states import UNPLACED, JobState, Reason, task_state
+
+_LONGEST_READ = 256 << 10
 
 
 class Member(NamedTuple):
@@ -51,10 +53,7 @@ def tallies_of(sweeps: Iterable[Sweep]) -> dict[Sweep, Tally]:
 
 def members_of(sweep: Sweep) -> list[Member]:
     """Oldest first. A search's next trial has no params until they are drawn."""
-    jobs = jobs_in(json.loads(sweep.task.document))
-    written = jobs.get(None) or jobs.get(sweep.name, {})
-    shared = written.get("params") or {}
-    by_cluster = {name: (own or {}).get("params") or {} for name, own in (written.get("per_cluster") or {}).items()}
+    written = _as_written(jobs_in(json.loads(sweep.task.document)), sweep.name)
     rows = list(sweep.jobs.order_by("pk").values_list("pk", "name", "state", "reason", "params", "cluster"))
     last = store.last_values([row[0] for row in rows])
     return [
@@ -62,11 +61,31 @@ def members_of(sweep: Sweep) -> list[Member]:
             pk,
             name,
             status_of(state, reason),
-            shared | own | by_cluster.get(cluster, {}) if own or not sweep.search else {},
+            _params(written, own, cluster) if own or not sweep.search else {},
             last.get(pk, {}),
         )
         for pk, name, state, reason, own, cluster in rows
     ]
+
+
+def with_params(jobs: list[Any]) -> list[Any]:
+    """Gives each job `all_params`. Of a very long task file, it is too slow to add those that it gives to all."""
+    tasks = Task.objects.filter(pk__in={job.task_id for job in jobs}).alias(size=Length("document"))
+    documents = tasks.filter(size__lte=_LONGEST_READ).values_list("pk", "document")
+    written = {pk: jobs_in(json.loads(document)) for pk, document in documents}
+    for job in jobs:
+        name = job.name.rpartition(".")[0] if job.sweep_id else job.name
+        job.all_params = _params(_as_written(written.get(job.task_id, {}), name), job.params, job.cluster)
+    return jobs
+
+
+def _as_written(jobs: Mapping[Any, Any], name: str) -> Any:
+    return jobs.get(None) or jobs.get(name, {})
+
+
+def _params(written: Any, own: dict[str, str], cluster: str) -> dict[str, str]:
+    of_cluster = (written.get("per_cluster") or {}).get(cluster) or {}
+    return {**(written.get("params") or {}), **own, **(of_cluster.get("params") or {})}
 
 
 def seconds_run(jobs: QuerySet[Job]) -> dict[int, float]:

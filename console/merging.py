@@ -4,6 +4,8 @@ from typing import Any
 
 from jcs_common.errors import Conflict, shown
 
+STALE_FORM = "since you opened the form. To change it all the same, open the form again."
+
 
 def merged(opened: Any, typed: Any, current: Any, path: tuple[str, ...] = ()) -> Any:
     """Mappings merge key by key, at any depth. None stands for a key that is left out."""
@@ -17,5 +19,4 @@ def merged(opened: Any, typed: Any, current: Any, path: tuple[str, ...] = ()) ->
         }
         return {key: value for key, value in parts.items() if value is not None}
     theirs = "removed this" if current is None else f"changed this to {shown(str(current))}"
-    detail = f"Someone else has {theirs} since you opened the form. To change it all the same, open the form again."
-    raise Conflict(detail, attr=".".join(path))
+    raise Conflict(f"Someone else has {theirs} {STALE_FORM}", attr=".".join(path))

@@ -26,9 +26,10 @@ _NAMED = {name: _COLOURS[code % 10] for code, name in (_FOREGROUNDS | _BACKGROUN
 _EFFECTS = {"bold": (1, "font-weight:700"), "italics": (3, "font-style:italic")}
 _EFFECTS |= {"underscore": (4, "text-decoration:underline"), "strikethrough": (9, "text-decoration:line-through")}
 _UNFINISHED = re.compile(r"\x1b(\[[0-9;:?]*|\][^\x07\x1b\n]*\x1b?|[()])?\Z")
-# pyte would take all that follows a link or a title without an end, and would show a colour with colons as text.
+# pyte would take all that follows a link or a title without an end, would show a colour with colons as text,
+# and fails on some malformed sequences.
 _UNSUPPORTED = re.compile(
-    r"\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)?|\x1b\[[0-9;]*:[0-9;:]*m"
+    r"\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)?|\x1b\[[0-9;]*:[0-9;:]*m|\x1b\[(?![0-9;?> ]{0,60}[@-~])"
     r"|[\x00-\x06\x10-\x1a\x1c-\x1f\x80-\x9f]"
 )
 
@@ -63,7 +64,6 @@ class _Screen(pyte.Screen):
     cursor_down = _with_count(pyte.Screen.cursor_down)
     cursor_down1 = _with_count(pyte.Screen.cursor_down1)
     cursor_forward = _with_count(pyte.Screen.cursor_forward)
-    cursor_back = _with_count(pyte.Screen.cursor_back)
     cursor_to_column = _with_count(pyte.Screen.cursor_to_column)
 
     def draw(self, data: str) -> None:
@@ -75,6 +75,9 @@ class _Screen(pyte.Screen):
             part = data[start : start + _LONGEST_ROW]
             self.buffer[self.cursor.y].update(enumerate(map(cells.__getitem__, part), self.cursor.x))
             self.cursor.x += len(part)
+
+    def cursor_back(self, count: int | None = None, *_: Any, **__: Any) -> None:
+        self.cursor.x = max(self.cursor.x - (count or 1), 0)
 
     def tab(self) -> None:
         self.draw("\t")
@@ -100,7 +103,7 @@ class _Screen(pyte.Screen):
             super().select_graphic_rendition(*attrs)
 
     def runs(self, y: int) -> Iterator[_Run]:
-        row = self.buffer[y]
+        row = self.buffer.get(y) or self.buffer[-1]  # Looking up an empty row would store it.
         cells = map(row.__getitem__, range(max(row, default=-1) + 1))
         for look, alike in itertools.groupby(cells, operator.itemgetter(slice(1, None))):
             yield _Run("".join(map(operator.itemgetter(0), alike)), Char(" ", *look))
@@ -110,7 +113,8 @@ def show(text: str, redraw: str = "") -> Shown:
     text = redraw + text
     unfinished = found[0] if (found := _UNFINISHED.search(text[-2000:])) else ""
     screen = _Screen(_COLUMNS, 1)
-    _Stream(screen).feed(_UNSUPPORTED.sub("", text.removesuffix(unfinished)))
+    # A bell shows nothing, and keeps the text on its two sides from forming a new sequence.
+    _Stream(screen).feed(_UNSUPPORTED.sub("\a", text.removesuffix(unfinished)))
     rows, cursor = [list(screen.runs(y)) for y in range(screen.lines)], screen.cursor
     sizes = itertools.accumulate(len(screen.buffer[y]) for y in reversed(range(screen.lines)[-_OPEN_ROWS:]))
     first = screen.lines - max(sum(size <= _OPEN_CELLS for size in sizes), 1)

@@ -23,7 +23,8 @@ from accounts.tokens import check_expiry, issue_token, revoke_token
 from accounts.users import LOCKOUT
 from console import columns, dependants, own_work
 from console.access import Access, Who, of_project, visible
-from console.base import AuditedAdmin, Context, ReadOnlyAdmin
+from console.audited import AuditedAdmin
+from console.base import Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, project_names
 from console.links import page_of
 from console.operations import Operation

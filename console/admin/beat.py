@@ -7,7 +7,7 @@ from django.contrib import admin
 from django_celery_beat import models
 
 from console import columns
-from console.base import AuditedAdmin
+from console.audited import AuditedAdmin
 from console.widgets import text_input
 from experiments.schedules.cron import check_cron
 from jcs_common.db.intervals import interval_of

@@ -60,6 +60,12 @@ def _send_job(cluster: Cluster, caller: Caller) -> None:
         raise Conflict(f"{report.message} {report.advice}")
 
 
+class KnownHealth(admin.ChoicesFieldListFilter):
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        known = queryset.exclude(status=ClusterStatus.OFFLINE) if self.used_parameters else queryset
+        return super().queryset(request, known)
+
+
 @admin.register(Cluster)
 class ClusterAdmin(DefinitionAdmin):
     access = SHARED
@@ -105,7 +111,7 @@ class ClusterAdmin(DefinitionAdmin):
         "in_use",
         columns.brief("message"),
     ]
-    list_filter = ["status", "health", "driver"]
+    list_filter = ["status", ("health", KnownHealth), "driver"]
     page_template = "console/cluster.html"
     operations = [
         Operation("probe", "Test connection", "network_check", _check, "Healthy"),

@@ -5,7 +5,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
 from console import columns
-from console.access import for_admins, of_project
+from console.access import for_admins, of_project, visible
 from console.base import Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting, setting_status
 from console.operations import Operation
@@ -99,6 +99,9 @@ class DeliveryAdmin(ReadOnlyAdmin):
         )
     ]
 
+    def list_parts(self, request: HttpRequest) -> list[Q]:
+        return [Q(webhook=each) for each in visible(request, Webhook.objects.values_list("pk", flat=True))]
+
 
 @admin.register(AuditEntry)
 class AuditEntryAdmin(ReadOnlyAdmin):
@@ -114,7 +117,7 @@ class AuditEntryAdmin(ReadOnlyAdmin):
     ]
     list_filter = ["shown_in", "channel", "timestamp"]
     search_fields = ["name"]
-    search_help_text = "Any words, user=NAME or action=task.cancel"
+    search_help_text = f"user=NAME, action=task.cancel, or words in the last {_AUDIT_READ:,}"
     exclude = ["shown_in"]
 
     def search(self, request: HttpRequest, rows: QuerySet[AuditEntry], term: str) -> QuerySet[AuditEntry]:

@@ -2,27 +2,28 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
 from unfold.widgets import UnfoldAdminSelectWidget
 
 from clusters.models import Cluster
-from console import columns, job_log, job_metrics, timeline, usage_charts
-from console.access import Access, Who, of_project, visible
-from console.admin.tasks import CANCEL_WARNING, tasks_with_number
-from console.base import Context, ReadOnlyAdmin, named_like
+from console import columns, job_log, job_metrics, searching, timeline, usage_charts
+from console.access import Access, Who, of_project
+from console.admin.tasks import CANCEL_WARNING
+from console.base import Context, ReadOnlyAdmin
+from console.members import with_params
 from console.operations import Operation
 from console.templatetags.console import brief, params
 from console.widgets import as_yaml
 from events.models import Event, subject_of
 from jcs_common.db import database
-from jcs_common.formats.names import is_number, normalise
+from jcs_common.formats.names import is_number
 from jobs import checkpoints
-from jobs.models import Attempt, Job, JobInput, Sweep, Task
+from jobs.models import Attempt, Job, JobInput
 from jobs.models.totals import TOTALS
-from jobs.services import explain, measured, moving, naming
+from jobs.services import explain, measured, moving
 from jobs.services.operate import is_unheard, write_off
 from jobs.services.transfers import Transfers
 from jobs.services.waits import Waits
@@ -30,7 +31,6 @@ from jobs.states import FINAL, NEEDS_CLUSTER, UNPLACED, UNSUCCESSFUL, JobState, 
 from jobs.transitions import requests
 
 _ATTEMPTS_SHOWN, _EVENTS_SHOWN = 10, 100
-_MOST_SWEEPS = 100
 _NAME = columns.name("job")
 # What REST shows of an attempt. Its other fields are the engine's own.
 _ATTEMPT_FIELDS = [
@@ -77,7 +77,7 @@ class JobAdmin(ReadOnlyAdmin):
     list_display_links = ["id", _NAME]
     list_filter = ["state", "project", "queue", ClusterFilter]
     search_fields = ["name"]
-    search_help_text = "Id, a task's, a sweep's or a job's name, or TASK/JOB"
+    search_help_text = "Id, a task's, a sweep's or a job's name, TASK/JOB, KEY=VALUE"
     page_template = "console/job.html"
     operations = [
         Operation(
@@ -119,8 +119,8 @@ class JobAdmin(ReadOnlyAdmin):
     ]
 
     @admin.display(description="params")
-    def own_params(self, job: Job) -> str:
-        return params(job.params) or "–"
+    def own_params(self, job: Any) -> str:
+        return params(job.all_params) or "–"
 
     @admin.display(description="message")
     def about(self, job: Any) -> str:
@@ -131,30 +131,12 @@ class JobAdmin(ReadOnlyAdmin):
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         listing, waits = super().get_changelist_instance(request), Waits()
-        for job in listing.result_list:
+        for job in with_params(list(listing.result_list)):
             job.waits = waits
         return listing
 
     def search(self, request: HttpRequest, rows: QuerySet[Job], term: str) -> QuerySet[Job]:
-        known = visible(request, Task.objects.all())
-        if is_number(term):
-            return rows.filter(Q(pk=term) | Q(task__in=tasks_with_number(known, term)))
-        task, _, name = term.partition("/")
-        latest = naming.latest_in_each_project(task)
-        if name:
-            tasks = Task.objects.filter(**{"pk" if is_number(task) else "name__iexact": normalise(task)})
-            tasks = Task.objects.filter(pk__in=latest) if latest else tasks
-            return rows.filter(
-                Q(name=normalise(name)) | Q(sweep__name=normalise(name)),
-                task__in=list(tasks.values_list("pk", flat=True)),
-            )
-        tasks = Task.objects.filter(pk__in=latest) if latest else named_like(known, task)
-        if tasks.order_by("pk").last():
-            return rows.filter(task__in=tasks)
-        named = Q(name=normalise(task))
-        newest = visible(request, Sweep.objects.filter(named)).order_by("-pk")
-        sweeps = list(newest.values_list("pk", flat=True)[:_MOST_SWEEPS])
-        return rows.filter(named | Q(sweep__in=sweeps) if sweeps else named)
+        return searching.jobs(request, rows, term)
 
     def page_context(self, request: HttpRequest, row: Job) -> Context:
         now, (reason, message), transfers = database.now(), Waits().of(row), Transfers()
@@ -162,6 +144,7 @@ class JobAdmin(ReadOnlyAdmin):
         attempts = attempts.defer("build__log", "build__packages")
         inputs = row.inputs.filter(cluster__in=["", row.cluster]).select_related(*JobInput.TO_PACKAGE)
         return {
+            "params": with_params([row])[0].all_params,
             "reason": reason,
             "message": message or transfers.why_waiting(row),
             "explanation": explain.explain(row) if row.state in (*UNPLACED, JobState.PENDING) else None,
@@ -191,6 +174,7 @@ class JobAdmin(ReadOnlyAdmin):
 class AttemptAdmin(ReadOnlyAdmin):
     access = Access(read=Who.VIEWERS, project="job__project")
     linked_by = ["job"]
+    list_parent = "job"
     list_display = [
         columns.name("attempt"),
         columns.badge("state"),

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +13,7 @@ from console.definitions import DefinitionAdmin, deleting, setting_status
 from console.spec_forms import Layout
 from console.templatetags.console import meters
 from jcs_common.formats.quantities import format_duration
-from jobs.definitions import QueueDefinition
+from jobs.definitions import QueueDefinition, QueueSpec
 from jobs.models import Attempt, Job, Queue, QueueStatus
 from jobs.services.waits import Waits
 from jobs.states import JobState
@@ -74,6 +75,9 @@ class QueueAdmin(DefinitionAdmin):
         for queue, each in zip(listing.result_list, utilisation.of_queues(list(listing.result_list)), strict=True):
             queue.utilisation = each
         return listing
+
+    def consequences(self, row: Queue | None, spec: QueueSpec) -> Iterable[str]:
+        return dependants.of_limiting(row, spec.clusters) if row and isinstance(spec.clusters, list) else ()
 
     def queued(self, queue: Any) -> str:
         return f"{queue.utilisation.queued:,}"

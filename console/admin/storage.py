@@ -10,11 +10,12 @@ from django.urls import URLPattern
 
 from console import columns, dependants
 from console.access import SHARED, of_project
-from console.base import Context, ReadOnlyAdmin, named_like
+from console.base import Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting
 from console.downloads import download
 from console.links import page_of
 from console.operations import Operation
+from console.searching import named_like
 from console.spec_forms import Layout, Style
 from console.templatetags.console import size
 from jcs_common.errors import UserError
@@ -87,6 +88,7 @@ class PackageAdmin(ReadOnlyAdmin):
 class VersionAdmin(ReadOnlyAdmin):
     access = of_project("package__project")
     linked_by = ["package"]
+    list_parent = "package"
     list_display = [
         columns.name("version"),
         "size",

@@ -2,7 +2,6 @@ import hashlib
 import json
 import uuid
 from collections.abc import Iterator
-from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -10,28 +9,26 @@ from django import forms
 from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from unfold.widgets import UnfoldAdminTextareaWidget, UnfoldBooleanWidget
 
 from accounts.access import Caller
 from accounts.authentication import admin_caller
-from console import columns, graph, sweep_page
+from console import columns, graph, searching, sweep_page
 from console.access import of_project
-from console.base import Context, ReadOnlyAdmin, is_refresh, named_like
+from console.base import Context, ReadOnlyAdmin, is_refresh
 from console.definitions import project_names
 from console.links import page_of
-from console.members import tallies_of
+from console.members import tallies_of, with_params
 from console.operations import Operation
 from console.spec_forms import YamlForm
 from console.templatetags.console import progress
 from console.widgets import as_yaml, choice_field
 from inference.operations import cancel_task
-from jcs_common.db.indexes import POSITION
 from jcs_common.errors import UserError
-from jcs_common.formats.names import is_number
-from jobs.models import Job, Sweep, Task, labelled
-from jobs.services import explain, naming, rerun, submit
+from jobs.models import Job, Sweep, Task
+from jobs.services import explain, rerun, submit
 from jobs.services.changes import RerunSpec
 from jobs.services.waits import Waits
 from jobs.states import FINAL, FINAL_TASK_STATES, UNSUCCESSFUL, Priority, TaskState
@@ -41,7 +38,6 @@ CANCEL_WARNING = "What is running gets SIGTERM, and is killed after its grace. W
 _EXAMPLE = 'name: hello\ncommand: echo "Hello from $JCS_CLUSTER" | tee "$JCS_OUTPUT/greeting"\nresources: {cpu: 1}\n'
 _JOBS_SHOWN = 50
 _NAME = columns.name("name")
-_MOST_WORDS, _MOST_BY_NUMBER = 8, 1000
 
 
 class PriorityForm(forms.Form):
@@ -93,23 +89,6 @@ def _has_jobs_to_retry(task: Task) -> bool:
 
 def _is_unfinished(task: Task) -> bool:
     return task.state not in FINAL_TASK_STATES
-
-
-def _matching(rows: QuerySet[Task], term: str) -> QuerySet[Task]:
-    key, equals, value = term.partition("=")
-    if equals and (found := labelled(rows, key, value)).order_by(POSITION).first():
-        return found
-    if latest := naming.latest_in_each_project(term):
-        return rows.filter(pk__in=latest)
-    return (
-        rows.filter(pk__in=[int(term), *tasks_with_number(rows, term)]) if is_number(term) else named_like(rows, term)
-    )
-
-
-def tasks_with_number(tasks: QuerySet[Task], term: str) -> list[int]:
-    """The newest whose names have the number as a word, as in exp-2024-05."""
-    tasks = named_like(tasks, term).filter(name__regex=rf"(^|\D){term}(\D|$)")
-    return list(tasks.order_by(-(F("pk") + 0)).values_list("pk", flat=True)[:_MOST_BY_NUMBER])
 
 
 @admin.register(Task)
@@ -181,11 +160,7 @@ class TaskAdmin(ReadOnlyAdmin):
         return Task.objects.defer("document")
 
     def search(self, request: HttpRequest, rows: QuerySet[Task], term: str) -> QuerySet[Task]:
-        words = term.split()
-        # A name or a label may hold spaces, so the whole term comes first.
-        if len(words) > 1 and not _matching(rows, term).order_by("pk").last():
-            return reduce(_matching, words[:_MOST_WORDS], rows)
-        return _matching(rows, term)
+        return searching.tasks(rows, term)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.may_change(request)
@@ -199,7 +174,7 @@ class TaskAdmin(ReadOnlyAdmin):
             "rerun_of": row.rerun_of and self.get_queryset(request).filter(pk=row.rerun_of).first(),
             "graph": graph.graph_of(row, list(jobs.filter(sweep=None)), sweeps) if is_drawn else None,
             "sweeps": [(sweep, tally.counts, page_of(sweep)) for sweep, tally in sweeps.items()][:_JOBS_SHOWN],
-            "jobs": list(_with_messages(jobs[:_JOBS_SHOWN])),
+            "jobs": list(_with_messages(with_params(list(jobs[:_JOBS_SHOWN])))),
             "document": "" if is_refresh(request) else as_yaml(json.loads(row.document)),
         }
 
@@ -238,7 +213,7 @@ def _digest(form: SubmitForm) -> str:
     return hashlib.sha256(f"{form.cleaned_data['project']}/{form.cleaned_data['definition']}".encode()).hexdigest()
 
 
-def _with_messages(jobs: QuerySet[Job]) -> Iterator[tuple[Job, str]]:
+def _with_messages(jobs: list[Job]) -> Iterator[tuple[Job, str]]:
     waits = Waits()
     return ((job, waits.of(job)[1]) for job in jobs)
 

@@ -267,8 +267,13 @@ def _names(names: list[str] | None) -> str:
 
 
 def _print_clusters(found: list[Object]) -> None:
-    rows = [[c["name"], c["driver"], c["status"], c["health"], c["jobs"], _use(c), c["message"]] for c in found]
+    rows = [[c["name"], c["driver"], c["status"], _health(c), c["jobs"], _use(c), c["message"]] for c in found]
     print_table(["name", "driver", "status", "health", "jobs", "in use", "message"], rows)
+
+
+def _health(cluster: Object) -> str | None:
+    """Nothing is known of an offline cluster, since JCS does not contact it."""
+    return None if cluster["status"] == "offline" else cluster["health"]
 
 
 def _amount(name: str, value: float) -> str:

@@ -39,9 +39,9 @@ class BlankMeansAny(filters.FilterSet):
 
     def __init__(self, data: QueryDict | None = None, *args: Any, **kwargs: Any) -> None:
         given = QueryDict(mutable=True)
-        for name, values in data.lists() if data else ():
-            if any(values):
-                given.setlist(name, [value for value in values if value])
+        for name in self.base_filters:
+            if data and (values := [value for value in data.getlist(name) if value]):
+                given.setlist(name, values)
         super().__init__(given, *args, **kwargs)
 
 

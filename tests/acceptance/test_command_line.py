@@ -120,9 +120,15 @@ def test_a_cluster_is_applied_checked_used_and_deleted(system, tmp_path):
 
     assert system.jcs("apply", "-f", "-", input=definition).stdout == "Cluster 集群 created\n"
     assert "healthy" in system.jcs("cluster", "check", "集群").stdout
+    system.jcs("cluster", "set-status", "集群", "offline")
+    assert "healthy" not in next(line for line in system.jcs("cluster", "list").stdout.splitlines() if "集群" in line)
     system.jcs("cluster", "delete", "集群")
 
     assert "集群" not in system.jcs("cluster", "list").stdout
+
+
+def test_stores_are_listed(system):
+    assert system.jcs("store", "list").stdout.splitlines()[1].startswith("default ")
 
 
 def test_a_revoked_token_stops_working(system):

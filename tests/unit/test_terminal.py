@@ -37,6 +37,8 @@ def plain(*pages):
         ("kept\n\x1b[H\x1b[2J\x1bcafter clear", "kept\nafter clear"),
         ("one\ntwo\n\x1b[2F\x1b[Jnew", "new"),
         ("a\n\x1b[1;2A\x1b[?4m\x1b[38:5:1m\x1b[38;2;999;0mb", "b\n"),
+        ("a\x1b[²mb", "a²mb"),
+        ("x" * 400 + "\by", "x" * 399 + "y"),
         ("<b>&amp;</b>" + "x" * 500, "<b>&amp;</b>" + "x" * 500),
     ],
 )
@@ -62,6 +64,10 @@ def test_colours_show_and_go_on_in_the_next_page():
         '<span style="color:#f87171;font-weight:700">&lt;red&gt;</span><span style="color:#ff8700"> 256</span>'
         '<span style="color:#111827;background:#e5e7eb"> reversed</span>'
     )
+
+
+def test_a_parameter_of_thousands_of_digits_is_shown_as_text():
+    assert plain(f"a\x1b[{'1' * 5000}mb") == f"a{'1' * 5000}mb"
 
 
 def test_a_line_without_end_is_not_sent_back_and_forth_whole():

@@ -33,7 +33,7 @@ def test_a_new_install_says_what_to_do_and_its_example_runs_once(api, scheduler,
 
     assert first == second == page_of(Task.objects.get())
     assert api.log(scheduler.finish(api.get("tasks/hello/")["jobs"][0])) == "Hello from local\n"
-    assert "Start here" not in text_of(browser.get("/admin/"))
+    assert "Run a first task done" in text_of(browser.get("/admin/"))
 
 
 def test_a_copy_of_a_task_is_the_same_task(api, browser):
@@ -165,7 +165,9 @@ def test_numbers_several_words_sweeps_versions_and_any_part_of_an_audit_entry_ar
 
     assert (found("jobs/task", "2024"), found("jobs/job", "2024")) == (["exp-2024-05"], ["exp-2024-05/main"])
     assert (found("jobs/task", "bulk team=vision"), found("jobs/task", "bulk two")) == (["bulk-20245"], ["bulk two"])
-    assert found("jobs/job", "grid") == ["bulk-20245/grid.0"]
+    assert found("jobs/job", "grid") == found("jobs/job", "bulk team=vision") == ["bulk-20245/grid.0"]
+    api.submit(name="ingrid", command="true")
+    assert found("jobs/job", "grid") == ["ingrid/main", "bulk-20245/grid.0"]
     assert (found("storage/version", "model:1"), found("storage/package", "model:1")) == (["model:1"], ["model"])
     assert (
         found("events/auditentry", "47m")

@@ -257,7 +257,7 @@ def test_a_filter_with_one_choice_still_filters_the_list_and_its_actions(api):
 
 
 def test_other_projects_sweeps_do_not_crowd_a_members_own_out_of_a_search(api, monkeypatch):
-    monkeypatch.setattr("console.admin.jobs._MOST_SWEEPS", 1)
+    monkeypatch.setattr("console.searching._MOST_SWEEPS", 1)
     project_with(api, "mine", ada="member")
     jobs = [{"name": "grid", "command": "true", "sweep": {"n": [1]}}]
     own, _ = (api.submit(name="t", project=name, jobs=jobs)["jobs"][0]["id"] for name in ("mine", "default"))
@@ -275,3 +275,20 @@ def test_only_operators_see_the_engines_own_fields_of_an_attempt(api, scheduler,
     texts = [text_of(each.get(page)) for each in (browser, logged_in("vera"))]
 
     assert [("Lease token" in text, "succeeded" in text.lower()) for text in texts] == [(True, True), (False, True)]
+
+
+def test_a_member_of_several_projects_pages_through_all_of_them_newest_first(api, scheduler, monkeypatch):
+    reverse("admin:index")  # The URLconf is what imports the admin.
+    for model in (Job, Attempt):
+        monkeypatch.setattr(admin.site.get_model_admin(model), "list_per_page", 1)
+    for name in ("one", "two"):
+        project_with(api, name, ada="member")
+    projects = ["one", "two", "default", *["one"] * 6]
+    jobs = [api.start("true", project=name) for name in projects]
+    for job in jobs:
+        scheduler.finish(job)
+    browser, expected = logged_in("ada"), [job["id"] for job in reversed(jobs) if job is not jobs[2]]
+
+    for page, field in (("job", "pk"), ("attempt", "job_id")):
+        lists = [browser.get(f"/admin/jobs/{page}/?p={number + 1}").context["cl"] for number in range(8)]
+        assert [getattr(row, field) for each in lists for row in each.result_list] == expected

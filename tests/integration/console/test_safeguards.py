@@ -173,3 +173,36 @@ def test_taking_over_a_default_store_or_closing_a_cluster_to_waiting_jobs_asks_f
         assert browser.post(page, as_shown(asked)).status_code == 302
 
     assert (api.get("stores/new/")["default_for"], api.get("clusters/local/")["projects"]) == (["default"], [])
+
+
+def test_limiting_a_queue_asks_once_however_its_jobs_change(api, scheduler, browser):
+    scheduler.add_cluster("small")
+    for name, clusters in (("stuck", ["small"]), ("either", ["small", "local"]), ("any", None)):
+        api.submit(name=name, command="true", hold=True, **({"clusters": clusters} if clusters else {}))
+    page = f"{page_of(Queue.objects.get())}?edit=form"
+
+    asked = browser.post(page, as_shown(browser.get(page)) | {"clusters": "local"})
+    api.submit(command="true", hold=True, clusters=["small"])
+
+    assert "will wait for ever: stuck/main. " in text_of(asked)
+    assert browser.post(page, as_shown(asked)).status_code == 302
+
+
+def test_a_key_that_was_typed_is_still_there_when_saving_asks_first(api, browser, tmp_path):
+    api.apply({"kind": "Store", "name": "old", "url": str(tmp_path / "old"), "default_for": "default"})
+    typed = {"name": "new", "url": "s3://bucket", "default_for": "default", "access_key": "a", "secret_key": "hush"}
+
+    assert as_shown(browser.post("/admin/storage/store/add/", typed))["secret_key"] == "hush"
+
+
+def test_a_users_open_form_keeps_what_a_colleague_changed_or_shows_the_conflict(api, browser):
+    api.post("users/", {"name": "bob", "operator": True}, status=201)
+    form = as_shown(browser.get(page := page_of(User.objects.get(username="bob"))))
+    api.call("PATCH", "users/bob/", {"active": False, "operator": False, "email": "theirs@example.org"})
+
+    with nothing_changes():
+        assert "Someone else has changed this" in text_of(browser.post(page, form | {"email": "mine@example.org"}))
+    browser.post(page, form | {"first_name": "Bob"})
+
+    found = User.objects.values_list("first_name", "is_active", "is_superuser", "email").get(username="bob")
+    assert found == ("Bob", False, False, "theirs@example.org")

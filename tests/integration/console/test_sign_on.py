@@ -111,6 +111,16 @@ def test_a_user_connects_their_account_or_an_operator_moves_it_and_its_roles_fol
     assert roles(api) == {}
 
 
+def test_a_former_providers_groups_give_no_role_once_the_new_one_lists_them(api, sign_on):
+    api.apply({"kind": "Project", "name": "vision", "groups": {"lab": "admin"}})
+    sign_on("ada", groups=["lab"])
+    Identity.objects.update(issuer="https://former.example.org")
+
+    sign_on("ada", logged_in("ada"), "post", groups=[])
+
+    assert roles(api) == {}
+
+
 def test_an_inactive_user_is_kept_out(api, sign_on):
     sign_on("ada")
     api.call("PATCH", "users/ada/", {"active": False})

@@ -62,10 +62,23 @@ def test_a_versions_page_has_its_size_its_download_and_its_inputs(api, scheduler
     assert (page_of(written, "download") in page.text, page_of(read) in page.text) == (True, True)
 
 
-def test_a_list_of_jobs_has_their_params_whole(api, browser):
-    api.submit(command="true", hold=True, sweep={"note": ["x" * 100], "lr": ["0.1"]})
+def test_pages_with_jobs_have_all_their_params_whole(api, browser):
+    task = api.submit(command="true", hold=True, params={"seed": "88"}, sweep={"note": ["x" * 100], "lr": ["0.1"]})
 
-    assert {f"note={'x' * 100}", "lr=0.1"} <= set(text_of(browser.get("/admin/jobs/job/")).split())
+    for page in ("job/", f"job/{task['jobs'][0]['id']}/change/", f"task/{task['id']}/change/"):
+        words = set(text_of(browser.get(f"/admin/jobs/{page}")).split())
+        assert {f"note={'x' * 100}", "lr=0.1", "seed=88"} <= words, page
+
+
+def test_an_offline_cluster_is_not_called_healthy(api, scheduler, browser):
+    Cluster.objects.update(health="healthy")
+    assert "local" in text_of(browser.get(filtered := "/admin/clusters/cluster/?health__exact=healthy"))
+
+    api.call("PATCH", "clusters/local/", {"status": "offline"})
+
+    assert not browser.get(filtered).context["cl"].result_list
+    for page in ("/admin/", "/admin/clusters/cluster/", page_of(Cluster.objects.get())):
+        assert ">healthy</span>" not in browser.get(page).text, page
 
 
 def test_the_first_steps_stay_until_all_are_done_or_they_are_hidden(api, scheduler, browser):
