@@ -65,22 +65,34 @@ def _at_gate() -> QuerySet[Job]:
 
 def _admit(task_id: int, sweep: Sweep | None, gated: QuerySet[Job]) -> bool:
     """Returns whether any job has moved."""
-    # Choosing params can take a while, so it comes before the lock.
-    proposal = trials.propose(sweep, gated) if sweep and sweep.search else None
     if sweep and sweep.search:
-        gated = gated.exclude(params={}) if proposal is None else gated.filter(pk=proposal.job_id, params={})
+        # Choosing params can take a while, so it comes before the lock.
+        if proposal := trials.propose(sweep, gated):
+            return _admit_new_trial(sweep, gated.filter(pk=proposal.job_id, params={}), proposal)
+        gated = gated.exclude(params={})  # Only the trials that are run again.
     if not gated.exists():
         return False
     with transition([task_id]) as unit:
-        room = BATCH
-        if sweep and sweep.max_running:
-            room = min(room, sweep.max_running - sweep.jobs.filter(state__in=_ACTIVE).count())
-        ids = list(gated.order_by("pk").values_list("pk", flat=True)[: max(room, 0)])
-        jobs = best_inputs.resolve(unit, unit.jobs(Job.objects.filter(pk__in=ids)))
-        if sweep and proposal and jobs:
-            jobs = trials.carry_out(unit, sweep, jobs[0], proposal)
-        _queue_or_reuse(unit, jobs)
-    return bool(ids)
+        jobs = _within_room(unit, sweep, gated)
+        _queue_or_reuse(unit, best_inputs.resolve(unit, jobs))
+    return bool(jobs)
+
+
+def _admit_new_trial(sweep: Sweep, gated: QuerySet[Job], proposal: trials.Proposal) -> bool:
+    with transition([sweep.task_id]) as unit:
+        jobs = _within_room(unit, sweep, gated)
+        for trial in best_inputs.resolve(unit, jobs):
+            _queue_or_reuse(unit, trials.carry_out(unit, sweep, trial, proposal))
+    return bool(jobs)
+
+
+def _within_room(unit: UnitOfWork, sweep: Sweep | None, gated: QuerySet[Job]) -> Sequence[Job]:
+    """The oldest of the gated jobs, as many as `max_running` has room for."""
+    room = BATCH
+    if sweep and sweep.max_running:
+        room = min(room, sweep.max_running - sweep.jobs.filter(state__in=_ACTIVE).count())
+    ids = list(gated.order_by("pk").values_list("pk", flat=True)[: max(room, 0)])
+    return unit.jobs(Job.objects.filter(pk__in=ids))
 
 
 def _queue_or_reuse(unit: UnitOfWork, jobs: Sequence[Job]) -> None:
