@@ -22,6 +22,10 @@ class Outgrown(Exception):
     def __init__(self, size: int = 0) -> None:
         self.size = size
 
+    def class_after(self, current: int) -> SizeClass:
+        """The class that takes the transfer over: at least the next one, since its bytes may be unknown."""
+        return max(class_of(self.size), SizeClass(current + 1))
+
 
 def class_of(size: int, entries: int = 0) -> SizeClass:
     fitting = (each for each in MOST_BYTES if size <= MOST_BYTES[each] and entries <= MOST_ENTRIES[each])

@@ -103,7 +103,7 @@ class _Batch:
             try:
                 collected[attempt] = self._fetch(attempt, own)
             except Outgrown as outgrown:
-                size = max(class_of(outgrown.size), SizeClass(attempt.size_class + 1))
+                size = outgrown.class_after(attempt.size_class)
                 update_unlocked(own.held(), size_class=size, bytes_total=outgrown.size, lease_token=None, due_at=Now())
                 celery_tasks.enqueue(celery_tasks.RETURN_BY_SIZE[size], self.cluster)
             except Stopped:

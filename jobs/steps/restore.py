@@ -50,7 +50,7 @@ def restore(cluster: Cluster, size: SizeClass = SizeClass.SMALL) -> None:
         except DATABASE_DOWN:
             raise
         except Outgrown as outgrown:
-            larger = max(class_of(outgrown.size), SizeClass(size + 1))
+            larger = outgrown.class_after(size)
             update_unlocked(lease.held(), size_class=larger, bytes_total=outgrown.size, lease_token=None, due_at=Now())
             celery_tasks.enqueue(celery_tasks.RESTORE_BY_SIZE[larger], cluster)
         except Stopped:

@@ -21,7 +21,7 @@ from jobs.steps import batches
 from jobs.transitions import checkpointing
 from jobs.transitions.unit_of_work import UnitOfWork, attempts_transition
 from storage.models import Upload
-from storage.sizes import Outgrown, SizeClass, class_of
+from storage.sizes import Outgrown, SizeClass
 from storage.stores.base import StoreUnavailable
 from storage.transfers import snapshots, stats
 from storage.transfers.meter import Meter, Stopped, metered
@@ -73,7 +73,7 @@ def _save(cluster: Cluster, lease: Lease[CheckpointFolder], attempt: Attempt, si
     except database.DATABASE_DOWN:
         raise
     except Outgrown as outgrown:
-        larger = max(class_of(outgrown.size), SizeClass(size + 1))
+        larger = outgrown.class_after(size)
         lease.held().update(size_class=larger, lease_token=None, due_at=Now())
         celery_tasks.enqueue(celery_tasks.SAVE_BY_SIZE[larger], cluster)
     except Stopped:
