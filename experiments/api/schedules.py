@@ -1,6 +1,6 @@
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import permissions, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -13,8 +13,7 @@ from experiments.schedules import runs
 from experiments.schedules.definitions import ScheduleDefinition
 from jcs_common.web.bodies import check_query
 from jcs_common.web.definitions import DefinitionSerializer, DefinitionViewSet
-
-_IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="The same key gives the same task.")
+from jobs.api.views import IDEMPOTENCY_KEY
 
 
 class LastTaskSerializer(serializers.Serializer[Any]):
@@ -59,7 +58,7 @@ class ScheduleViewSet(DefinitionViewSet):
     def reread(self, row: Any) -> Any:
         return _preloaded().filter(pk=row.pk).first() or row
 
-    @extend_schema(request=None, responses={201: TaskSerializer}, parameters=[_IDEMPOTENCY_KEY])
+    @extend_schema(request=None, responses={201: TaskSerializer}, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True)
     def run(self, request: Request, name: str) -> Response:
         """Submit its task now, as the caller. Its next run stays as it is."""

@@ -22,8 +22,7 @@ def check(schedule: Schedule, caller: Caller) -> CheckedTask:
         checked = submit.check(caller, _document(schedule), schedule.project.name)
         if checked.spec.labels[LABEL] != schedule.name:
             raise Invalid("JCS sets this label to the schedule's name. Choose another key.", attr=f"labels.{LABEL}")
-        for source in (source for job in checked.jobs for source in job.inputs() if source.upload):
-            raise Invalid("Only a dry run takes this. Push the folder, and name its package.", attr=source.attr)
+        submit.refuse_uploads(checked)
     return checked
 
 

@@ -47,10 +47,11 @@ _FORCE = OpenApiParameter(
 _MEMBERS = OpenApiParameter("members", bool, description="False leaves the members of sweeps out of `jobs`.")
 _task_action = extend_schema(request=None, parameters=[_TASK_ID, PROJECT_PARAMETER, _MEMBERS])
 _NEW_TASK = {201: shapes.TaskSerializer, 200: shapes.DryRunSerializer}
+IDEMPOTENCY_KEY = OpenApiParameter("Idempotency-Key", str, "header", description="The same key gives the same task.")
 _SUBMITTING = [
     PROJECT_PARAMETER,
     OpenApiParameter("dry_run", bool, description="Store nothing, and say where each job would go."),
-    OpenApiParameter("Idempotency-Key", str, "header", description="The same key gives the same task."),
+    IDEMPOTENCY_KEY,
 ]
 
 

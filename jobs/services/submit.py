@@ -122,10 +122,14 @@ def _resolve_storage(job: NamedJob, checked: CheckedTask) -> None:
             checked.versions[source.package] = packages.find_version(checked.project, source.package, source.attr)
 
 
-def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Task:
-    spec = checked.spec
+def refuse_uploads(checked: CheckedTask) -> None:
     for source in (source for job in checked.jobs for source in job.inputs() if source.upload):
         raise Invalid("Only a dry run takes this. Push the folder, and name its package.", attr=source.attr)
+
+
+def store(checked: CheckedTask, caller: Caller, data: Any, **request: Any) -> Task:
+    refuse_uploads(checked)
+    spec = checked.spec
     task = Task(
         pk=database.next_id(Task),
         project=checked.project,

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from jcs_common.formats.schema import FieldError, Schema, limits_of
+from jobs.spec.patterns import LONGEST_NAME, STEP
 from jobs.spec.sweeps import Choices, ParamName, by_shape, longest
 
 MAX_DIMENSIONS = 100
@@ -43,7 +44,7 @@ class Interval(Schema):
 
 _Distinct = Annotated[Choices, AfterValidator(lambda values: list(dict.fromkeys(values)))]
 Dimension = Annotated[Interval | _Distinct, by_shape(Interval, _Distinct)]
-MetricName = Annotated[str, Field(min_length=1, max_length=200)]
+MetricName = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
 
 
 class SearchSpec(Schema):
@@ -68,7 +69,7 @@ class SearchSpec(Schema):
             raise FieldError("Give minimize or maximize, not both.", "maximize")
         if not self.metric:
             raise FieldError("Name a metric to minimize or to maximize.", "minimize", code="required")
-        if self.metric == "step":
+        if self.metric == STEP:
             raise ValueError("`step` counts a job's progress. Name a metric, like loss.")
         return self
 
