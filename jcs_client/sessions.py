@@ -48,12 +48,13 @@ class Session:
     def resize(self, rows: int, columns: int) -> None:
         self._send(Kind.RESIZE, b"%d %d" % (rows, columns))
 
-    def feed(self, produce: Callable[[], object]) -> None:
-        """Run `produce`, which writes the input, in the background. If it fails, the session does, with its error."""
+    def feed_from(self, pieces: Iterable[bytes]) -> None:
+        """Send the input in the background. If `pieces` raises, the session fails with that error."""
 
         def run() -> None:
             try:
-                produce()
+                for piece in pieces:
+                    self.write(piece)
                 self._send(Kind.END_INPUT)
             except BrokenPipeError:
                 pass
@@ -62,9 +63,6 @@ class Session:
                 self._socket.close()
 
         threading.Thread(target=run, daemon=True).start()
-
-    def feed_from(self, pieces: Iterable[bytes]) -> None:
-        self.feed(lambda: any(map(self.write, pieces)))
 
     def output(self, errors: Sink) -> Iterator[bytes]:
         """The standard output. At its end, `exit_code` is set."""
