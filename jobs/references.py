@@ -10,9 +10,9 @@ from jobs.models import Attempt, Checkpoint, Job, JobInput, Queue
 from jobs.states import FINAL, HOLDS_CAPACITY, Phase
 from storage.models import Store, Version
 
-# How an input leads to a version. The last is for a sweep whose outputs have yet to be gathered.
+# How an input leads to a version.
 _DIRECT = ("version", "source__output", "source_sweep__output")
-_GATHERED_FROM = "source_sweep__jobs__output"
+_GATHERED_FROM = "source_sweep__jobs__output"  # For a sweep whose outputs have yet to be gathered.
 
 
 def hold_copy() -> Exists:

@@ -124,9 +124,8 @@ REQUEUES = frozenset({StopIntent.MOVE, StopIntent.PREEMPT})
 ENDS_JOB = frozenset({StopIntent.CANCEL, StopIntent.IDLE, StopIntent.PRUNE})
 
 POLLED = frozenset({_P.PENDING, _P.RUNNING, _P.STOPPING})
-STARTED = frozenset({_P.RUNNING, _P.STOPPING})  # Users can get into it.
-# The command runs, or might.
-LIVE = POLLED | {_P.SUBMITTING}
+STARTED = frozenset({_P.RUNNING, _P.STOPPING})  # Users can get into an attempt in these phases.
+LIVE = POLLED | {_P.SUBMITTING}  # The command runs, or might.
 HOLDS_CAPACITY = LIVE | {_P.STAGING}
 NEEDS_CLUSTER = HOLDS_CAPACITY | {_P.RETURNING}
 

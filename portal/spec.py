@@ -92,6 +92,7 @@ class Body(Schema):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
+        """Has the name of `Schema`'s validator in order to replace it, since that one refuses every unknown key."""
         if not isinstance(data, dict):
             return data
         names = [field.alias or name for name, field in cls.model_fields.items()]

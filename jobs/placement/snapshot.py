@@ -28,11 +28,11 @@ class Requirements:
     time_limit: int | None = None
     strategy: str | None = None
     nodes: int = 1
-    # These four are by cluster, where "" stands for all the others.
+    # These three are by cluster, where "" stands for all the others.
     images: Mapping[str, str] = field(default_factory=dict)
     environments: Mapping[str, str] = field(default_factory=dict)  # Their digests.
     moves_data: Sequence[str] = ()
-    pools: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    pools: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By cluster.
     references: Mapping[str, str] = field(default_factory=dict)  # By cluster: an image that is in no catalogue.
     has_secrets: bool = False
     project: str = ""
@@ -196,7 +196,7 @@ class Input:
     content: int = 0  # The same for inputs that share a copy.
     home: str = ""  # The cluster that it is registered on, where it needs no copy.
     no_copy: bool = False
-    is_built: bool = False  # An environment. Its size is not known ahead, so no room is kept for it.
+    is_built: bool = False  # An environment or a checkpoint. No room is kept for either in the cache.
 
 
 @dataclass(frozen=True, slots=True)
