@@ -56,8 +56,8 @@ def resumed(scheduler, api, puppet):
     return resumed
 
 
-def folders(name="local"):
-    return sorted(Path(cluster(name).workdir, "checkpoints").iterdir())
+def folders():
+    return sorted(Path(cluster().workdir, "checkpoints").iterdir())
 
 
 def move(api, job, name):

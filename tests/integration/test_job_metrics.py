@@ -27,8 +27,8 @@ def write(*lines):
     return f"printf '%s\\n' {shlex.join(texts)} >>\"$JCS_METRICS\""
 
 
-def series(api, job, name="loss"):
-    return [(each["step"], each["value"]) for each in api.get(f"jobs/{job['id']}/metrics/")["series"].get(name, [])]
+def series(api, job):
+    return [(each["step"], each["value"]) for each in api.get(f"jobs/{job['id']}/metrics/")["series"].get("loss", [])]
 
 
 def warnings(job):

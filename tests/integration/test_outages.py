@@ -18,10 +18,10 @@ from tests.support.waiting import eventually
 
 
 @contextmanager
-def out_of_reach(scheduler, name="local"):
-    claims = Path(cluster(name).workdir, "claims")
+def out_of_reach(scheduler):
+    claims = Path(cluster().workdir, "claims")
     away = claims.rename(claims.with_name("away"))
-    scheduler.until(lambda: cluster(name).health == "unreachable")
+    scheduler.until(lambda: cluster().health == "unreachable")
     yield
     away.rename(claims)
 

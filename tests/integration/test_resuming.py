@@ -24,8 +24,8 @@ def logs(scheduler, task):
     return [scheduler.api.log(job) for job in scheduler.finish_task(task).values()]
 
 
-def folder_of(job, where="local"):
-    folders = Path(cluster(where).workdir, "checkpoints").glob("*")
+def folder_of(job):
+    folders = Path(cluster().workdir, "checkpoints").glob("*")
     return next((each for each in folders if each.name.split("-")[1] == str(job["id"])), None)
 
 

@@ -36,8 +36,8 @@ def scheduler(scheduler, tmp_path):
     shutil.rmtree(tmp_path / "home/workdirs", ignore_errors=True)  # Ends the savers that still run.
 
 
-def saver(scheduler, api=None, **fields):
-    job = (api or scheduler.api).start(SAVER, **{"resources": GPU, "preemptible": True, "stop_scope": "all"} | fields)
+def saver(scheduler, **fields):
+    job = scheduler.api.start(SAVER, **{"resources": GPU, "preemptible": True, "stop_scope": "all"} | fields)
     scheduler.until(lambda: "ready" in scheduler.api.log(job))
     return job
 

@@ -61,7 +61,6 @@ class Namespace:
     name: str
     kubeconfig: Path
     claim: str
-    volume_path: Path
 
 
 class Kubernetes(Lab):
@@ -120,7 +119,7 @@ class Kubernetes(Lab):
         self.wait_for("the claim", lambda: self._get("pvc", claim, "-n", name)["status"]["phase"] == "Bound")
         self.wait_for("the namespace", lambda: self._accepts_pods(name))
         token = self.kubectl("create", "token", SERVICE_ACCOUNT, "-n", name, "--duration=24h").strip()
-        return Namespace(name, self._write_kubeconfig(name, token), claim, volume_path)
+        return Namespace(name, self._write_kubeconfig(name, token), claim)
 
     @contextmanager
     def webhook(self, name, namespace, resource):

@@ -42,9 +42,9 @@ class Puppet:
     def await_start(self, count=1):
         eventually(lambda: self.starts >= count)
 
-    def process(self, count=1):
-        self.await_start(count)
-        return psutil.Process(self.pids()[count - 1])
+    def process(self):
+        self.await_start()
+        return psutil.Process(self.pids()[0])
 
     def _starts(self):
         starts = self.folder / "starts"

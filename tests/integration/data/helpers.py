@@ -12,8 +12,8 @@ from tests.support.files import write_tree
 THREE_BLOBS = random.Random(0).randbytes(3 * BLOB_SIZE)
 
 
-def push_files(api, name, folder, files, status=201):
-    return api.push(name, write_tree(folder / name, files), status)
+def push_files(api, name, folder, files):
+    return api.push(name, write_tree(folder / name, files))
 
 
 def on_disk(folder="copies", cluster_name="local"):
