@@ -27,16 +27,16 @@ def name(title: str, field: str = "") -> Callable[[Any], str]:
     return admin.display(description=title)(column)
 
 
-def badge(field: str, title: str = "") -> Callable[[Any], str]:
-    return _column(tags.badge, field, title)
+def badge(field: str) -> Callable[[Any], str]:
+    return _column(tags.badge, field, field)
 
 
 def ago(field: str, title: str) -> Callable[[Any], str]:
     return _column(tags.ago, field, title)
 
 
-def brief(field: str, title: str = "") -> Callable[[Any], str]:
-    return _column(tags.brief, field, title)
+def brief(field: str) -> Callable[[Any], str]:
+    return _column(tags.brief, field, field)
 
 
 def pairs(field: str, title: str = "") -> Callable[[Any], str]:

@@ -62,7 +62,7 @@ def _user_menu(request: HttpRequest) -> list[dict[str, Any]]:
     return [{"title": title, "link": link} for title, link in links.items()]
 
 
-UNFOLD = {
+UNFOLD: dict[str, Any] = {
     "SITE_TITLE": "JCS",
     "SITE_HEADER": "JCS",
     "SITE_SYMBOL": "lan",

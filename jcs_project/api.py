@@ -77,7 +77,7 @@ class SchemaView(SpectacularAPIView):
     @extend_schema(exclude=True)
     def get(self, request: Request, *args: Any, **kwargs: Any) -> Any:
         """The API's browser asks for no passwords, since it says "Authorized" for one that only tokens/ takes."""
-        response = super().get(request, *args, **kwargs)
+        response = super().get(request, *args, **kwargs)  # type: ignore[no-untyped-call]
         if not query_flag(request, "passwords", default=True):
             del response.data["components"]["securitySchemes"]["basicAuth"]
             for operation in (each for path in response.data["paths"].values() for each in path.values()):

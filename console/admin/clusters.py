@@ -9,11 +9,12 @@ from django.utils.html import format_html, format_html_join
 
 from accounts.access import Caller
 from clusters.catalogue import FlavourDefinition, ImageDefinition
-from clusters.definitions import ClusterDefinition, ClusterSpec
+from clusters.definitions import ClusterDefinition
 from clusters.drivers.registry import drivers
 from clusters.health import probe
 from clusters.models import Cluster, ClusterStatus, Flavour, Image
 from clusters.resources import Node, total_of
+from clusters.spec import ClusterSpec
 from console import columns, dependants
 from console.access import SHARED, visible
 from console.admin.storage import with_a_version

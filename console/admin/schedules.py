@@ -13,6 +13,7 @@ from console.links import page_of
 from console.operations import Operation
 from console.spec_forms import Layout
 from console.templatetags.console import badge
+from experiments.api.schedules import preloaded
 from experiments.models import Notice, RunOutcome, Schedule, ScheduleStatus
 from experiments.notices import mail
 from experiments.schedules import runs, tasks
@@ -68,7 +69,7 @@ class ScheduleAdmin(DefinitionAdmin):
     ]
 
     def rows(self) -> QuerySet[Schedule]:
-        return Schedule.objects.select_related("project", "user", "last_task").defer("last_task__document")
+        return preloaded()
 
     def result(self, schedule: Schedule) -> str:
         task = schedule.last_task

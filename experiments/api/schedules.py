@@ -37,7 +37,7 @@ class ScheduleSerializer(DefinitionSerializer):
     last_task = LastTaskSerializer(allow_null=True, help_text="The newest that it has submitted.")
 
 
-def _preloaded() -> Any:
+def preloaded() -> Any:
     return Schedule.objects.select_related("project", "user", "last_task").defer("last_task__document")
 
 
@@ -53,10 +53,10 @@ class ScheduleViewSet(DefinitionViewSet):
         return ScheduleDefinition(caller_of(self.request), self.request.query_params.get("project"))
 
     def get_queryset(self) -> Any:
-        return _preloaded().filter(project=project_of(self.request))
+        return preloaded().filter(project=project_of(self.request))
 
     def reread(self, row: Any) -> Any:
-        return _preloaded().filter(pk=row.pk).first() or row
+        return preloaded().filter(pk=row.pk).first() or row
 
     @extend_schema(request=None, responses={201: TaskSerializer}, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True)

@@ -19,7 +19,6 @@ from tests.support.portal import candidate, item, order
 
 MARKUP = "<marquee>"
 DEFINITIONS = {"Cluster", "Flavour", "Image", "Project", "Queue", "Schedule", "Service", "Store", "Webhook"}
-ADDED = ("jobs/queue", "jobs/task", "accounts/token", "accounts/secret")
 
 
 def url(model, page, *args):
