@@ -110,6 +110,8 @@ def translate(text: str, file: Path | None, clusters: Sequence[Object], limits: 
         indexes = values.array_indexes(given["array"], limits.jobs_per_task)
         task |= {"sweep": {variables.ARRAY_PARAM: indexes}, "append_params": False}
         task["env"] |= variables.of_array(indexes)
+        if at_once := values.array_limit(given["array"]):
+            task["max_running"] = at_once
     if "export" in given:
         task["env"] |= values.exported(given["export"])
     site = [each for name, each in given.items() if name in SITE_DIRECTIVES and each.value]

@@ -90,14 +90,8 @@ def generic_resources(directive: Directive) -> dict[str, Devices]:
 
 
 def array_indexes(directive: Directive, most: int) -> list[int]:
-    listed, percent, at_once = directive.value.partition("%")
-    if percent:
-        raise directive.refusal(
-            f"JCS cannot limit how many of an array run at once. Remove {shown(percent + at_once)}. An operator can"
-            " set a quota on the queue instead."
-        )
     indexes: set[int] = set()
-    for item in listed.split(","):
+    for item in directive.value.partition("%")[0].split(","):
         match = re.fullmatch(f"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER})?)?", item)
         if not match or int(match[2] or match[1]) < int(match[1]) or not int(match[3] or 1):
             raise directive.refusal(f"{shown(item)} is not an index or a range. Write it like 0-15, 0-15:4 or 1,3,5.")
@@ -105,6 +99,14 @@ def array_indexes(directive: Directive, most: int) -> list[int]:
         if len(indexes) > most:
             raise directive.refusal(f"A task is limited to {most:,} jobs.")
     return sorted(indexes)
+
+
+def array_limit(directive: Directive) -> int:
+    """How many of an array may run at once, or 0 for all."""
+    _, percent, at_once = directive.value.partition("%")
+    if percent and not re.fullmatch(_NUMBER, at_once):
+        raise directive.refusal(f"{shown(percent + at_once)} is not a limit. Write it like 0-15%4.")
+    return int(at_once or 0)
 
 
 def signal(directive: Directive) -> tuple[str, int]:

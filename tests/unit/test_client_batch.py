@@ -178,7 +178,7 @@ def test_resources_are_those_of_one_node(line, nodes, tasks, resources):
         ("--gres=gpu:2 --gpus-per-node=4", "GPUs 4, but another directive makes them 2"),
         ("--gres=lscratch:10", "the resource 'lscratch'"),
         ("--gres=gpu:a:1,gpu:b:1", "for one type"),
-        ("-a 0-9%2", "--array: .*Remove '%2'"),
+        ("-a 0-9%two", "--array: '%two' is not a limit"),
         ("-a 5-1", "not an index or a range"),
         ("-a 0-999999999", "limited to 10,000 jobs"),
         ("--signal=KILL@5", "cannot warn with 'KILL'"),
@@ -292,3 +292,10 @@ def test_the_manuals_example_is_read_as_the_manual_says():
 
     assert (task["name"], task["time_limit"]) == ("digits", "2h")
     assert task["resources"] == {"cpu": "4", "memory": "16Gi", "gpu": "1"}
+
+
+def test_an_arrays_limit_is_max_running():
+    limited, unlimited = task_of("--array=0-3%2"), task_of("--array=0-3%0")
+
+    assert (limited["sweep"], limited["max_running"]) == ({"array_index": [0, 1, 2, 3]}, 2)
+    assert "max_running" not in unlimited
