@@ -98,7 +98,7 @@ def test_markup_in_a_name_a_label_or_a_log_shows_as_text(page, system):
         assert tar.getnames() == ["a"]
     for path in ("", "jobs/task/", "jobs/job/", "storage/package/", "events/event/"):
         page.goto(f"/admin/{path}")
-        expect(page.locator("#content")).to_contain_text(MARKUP)
+        expect(page.locator("#content")).to_contain_text(MARKUP[:15])  # A long name is shortened.
         assert page.locator("#content img").count() == 0
 
 
@@ -171,8 +171,8 @@ def test_every_page_of_the_sidebar_opens_with_its_form(page):
     ("address", "fields"),
     [
         ("accounts/secret/add/", {"name": "BACK_KEY", "value": "do-not-show"}),
-        ("events/webhook/add/", {"name": "back", "events": "cluster.none", "url": "http://127.0.0.1:9/do-not-show"}),
-        ("events/webhook/add/?edit=yaml", {"definition": "name: back2\nurl: http://127.0.0.1:9/do-not-show"}),
+        ("events/webhook/add/", {"name": "back", "events": "task.held", "url": "http://127.0.0.1:9/do-not-show"}),
+        ("events/webhook/add/?edit=yaml", {"definition": "name: back2\nstatus: paused\nurl: http://127.0.0.1:9/do-not-show"}),
     ],
 )
 def test_back_after_saving_a_secret_does_not_show_it(page, address, fields):
