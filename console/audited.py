@@ -1,10 +1,10 @@
 """Django's own forms, for other packages' models, with an audit trail and without undoing a colleague's change."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.db.models import QuerySet
 from django.forms import ModelForm
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from unfold.admin import ModelAdmin
 
 from console.merging import STALE_FORM
@@ -15,22 +15,24 @@ class _KeepsOthersChanges(ModelForm[Any]):
     """The page carries each field's value as it was opened. A field that was left alone takes the stored value."""
 
     def __init__(self, data: Any = None, *args: Any, **kwargs: Any) -> None:
-        super().__init__(data, *args, **kwargs)
+        super().__init__(data and data.copy(), *args, **kwargs)
         self._clashes = []
-        for field in (each for each in self if not each.field.disabled):
-            if data is None or field.html_initial_name in data:
-                field.field.show_hidden_initial = True
-            if data is not None and field.field.show_hidden_initial:
-                self._reconcile(field)
+        for bound in self:
+            if not bound.field.disabled and (data is None or bound.html_initial_name in data):
+                bound.field.show_hidden_initial = True
+                if data is not None and not self._reconcile(bound):
+                    self._clashes.append(bound.name)
 
-    def _reconcile(self, bound: Any) -> None:
-        opened, differs = self.data[bound.html_initial_name], bound.field.has_changed
-        if not differs(bound.initial, opened):
-            return
-        if bound.name not in self.changed_data:
-            bound.field.disabled = True  # Django then uses the stored value.
-        elif differs(bound.initial, bound.data):
-            self._clashes.append(bound.name)
+    def _reconcile(self, bound: Any) -> bool:
+        """False if both have changed the field, to different values."""
+        field, data = bound.field, cast(QueryDict, self.data)
+        opened = data[bound.html_initial_name]
+        if not field.has_changed(bound.initial, opened):
+            return True
+        if field.has_changed(opened, bound.data):
+            return not field.has_changed(bound.initial, bound.data)
+        data[bound.html_name] = data[bound.html_initial_name] = "" if bound.initial is None else str(bound.initial)
+        return True
 
     def clean(self) -> Any:
         for name in self._clashes:

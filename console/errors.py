@@ -1,6 +1,5 @@
-"""Error pages that keep a user inside the console."""
+"""Error pages that say why, and lead back to the console."""
 
-from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views import defaults
@@ -17,7 +16,6 @@ def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def _page(request: HttpRequest, status: int, title: str, why: str) -> HttpResponse | None:
-    if not (request.path_info.startswith("/admin/") and request.user.is_active):
+    if not request.path_info.startswith("/admin/"):
         return None
-    context = admin.site.each_context(request) | {"title": title, "why": why}
-    return render(request, "console/error.html", context, status=status)
+    return render(request, "console/error.html", {"title": title, "why": why}, status=status)

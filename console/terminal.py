@@ -119,8 +119,8 @@ def show(text: str, redraw: str = "") -> Shown:
     sizes = itertools.accumulate(len(screen.buffer[y]) for y in reversed(range(screen.lines)[-_OPEN_ROWS:]))
     first = screen.lines - max(sum(size <= _OPEN_CELLS for size in sizes), 1)
     # A cursor that is above the open rows stays in the first of them.
-    up, at_end = screen.lines - 1 - max(cursor.y, first), cursor.x == sum(len(run.text) for run in rows[-1])
-    moves = (f"\x1b[{up}A" if up else "") + (f"\x1b[{cursor.x + 1}G" if up or not at_end else "")
+    up, back = screen.lines - 1 - max(cursor.y, first), sum(len(run.text) for run in rows[-1]) - cursor.x
+    moves = "".join(f"\x1b[{count}{code}" for count, code in ((up, "A"), (back, "D"), (-back, "C")) if count > 0)
     drawn = "\n".join("".join(_codes(run.look) + run.text for run in row) for row in rows[first:])
     return Shown(
         SafeString("".join(f"{_html(row)}\n" for row in rows[:first])),

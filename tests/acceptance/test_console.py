@@ -172,7 +172,10 @@ def test_every_page_of_the_sidebar_opens_with_its_form(page):
     [
         ("accounts/secret/add/", {"name": "BACK_KEY", "value": "do-not-show"}),
         ("events/webhook/add/", {"name": "back", "events": "task.held", "url": "http://127.0.0.1:9/do-not-show"}),
-        ("events/webhook/add/?edit=yaml", {"definition": "name: back2\nstatus: paused\nurl: http://127.0.0.1:9/do-not-show"}),
+        (
+            "events/webhook/add/?edit=yaml",
+            {"definition": "name: back2\nstatus: paused\nurl: http://127.0.0.1:9/do-not-show"},
+        ),
     ],
 )
 def test_back_after_saving_a_secret_does_not_show_it(page, address, fields):

@@ -89,6 +89,7 @@ def test_after_a_restart_of_the_head_a_job_has_its_exit_file_or_is_lost(head, sh
 def test_a_job_that_ray_kills_for_memory_is_out_of_memory(head, shared, bare, puppet, monkeypatch):
     # This head finds its node short of memory at all times. It is of no use afterwards.
     monkeypatch.setitem(STAY_LOCAL, "RAY_memory_usage_threshold", "0.001")
+    monkeypatch.setitem(STAY_LOCAL, "RAY_JOB_START_TIMEOUT_SECONDS", 900)  # A new head can be slow to start a job.
     head.restart()
 
     started = [(site, site.start(puppet.command())) for site in (shared, bare)]

@@ -25,7 +25,7 @@ def every_route(api):
     paths = api.get("schema/?format=json", headers={"Accept": "application/vnd.oai.openapi+json"})["paths"]
     found = [(method.upper(), re.sub(r"\{\w+\}", "1", path)) for path, methods in paths.items() for method in methods]
     assert {("POST", "/pcm/v1/schedule/queryResources"), ("POST", "/api/v1/tokens/")} < set(found)
-    return found
+    return [route for route in found if "/logins/" not in route[1]]  # Those take no token.
 
 
 @pytest.mark.parametrize("scope", ["read", "inference"])
