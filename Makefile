@@ -13,7 +13,7 @@ CLIENT_MYPY := $(BIN)/mypy --config-file client/pyproject.toml
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 DEMO_HOME := $(or $(JCS_HOME),$(CURDIR)/.demo)
 
-.PHONY: demo up test lint test-slow test-clusters test-compose test-install test-faults bench requirements
+.PHONY: demo up test lint test-slow test-clusters test-thorough test-compose test-install test-faults bench requirements
 
 demo: .venv/.demo-installed
 	@$(ACTIVE) JCS_HOME="$(DEMO_HOME)" $(BIN)/python examples/demo.py "$(DEMO_HOME)"
@@ -38,9 +38,13 @@ test-slow: .venv/.dev-installed
 
 test-clusters: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
-	$(PYTEST) -m clusters --numprocesses 2 tests/integration
-	$(PYTEST) -m clusters --numprocesses 2 --timeout 600 --ignore tests/integration --ignore tests/clusters/test_compose.py
+	$(PYTEST) -m 'clusters and not thorough' --numprocesses 2 tests/integration
+	$(PYTEST) -m 'clusters and not thorough' --numprocesses 2 --timeout 600 --ignore tests/integration --ignore tests/clusters/test_compose.py
 	$(BIN)/pytest -m clusters tests/clusters/test_compose.py
+
+test-thorough: .venv/.dev-installed
+	$(BIN)/python -m tests.lab.install
+	$(PYTEST) -m thorough --numprocesses 2
 
 test-compose: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install

@@ -46,7 +46,10 @@ def finish(system, task):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("file", ["task.yaml", "torchrun.yaml", "lightning.yaml"])
+@pytest.mark.parametrize(
+    "file",
+    ["task.yaml", *(pytest.param(f"{name}.yaml", marks=pytest.mark.thorough) for name in ("torchrun", "lightning"))],
+)
 def test_the_example_outlasts_three_time_limits_and_no_step_is_lost_or_repeated(system, hpc, tmp_path, file):
     task = yaml.safe_load((EXAMPLE / file).read_text())
     task |= {"inputs": {"code": EXAMPLE / "src"}, "clusters": [hpc], "time_limit": "5m", "grace": "30s"}

@@ -24,6 +24,7 @@ def test_no_promise_is_broken_by_any_fault(tmp_path):
 
 @pytest.mark.clusters
 @pytest.mark.timeout(900)
+@pytest.mark.thorough
 def test_without_the_wrappers_claim_a_run_fails(tmp_path):
     changed = shutil.copytree(Path(clusters.__file__).parent, tmp_path / "source/clusters")
     wrapper = changed / "drivers/scripts/wrapper.sh"

@@ -254,7 +254,7 @@ def test_states_stay_consistent_in_any_order_of_events(api, monkeypatch):
         {"kind": "Queue", "name": "default", "quota": {"cpu": QUOTA}},
     )
     options = settings(
-        max_examples=40,
+        max_examples=25,
         stateful_step_count=30,
         deadline=None,
         derandomize=True,

@@ -235,6 +235,7 @@ def test_a_file_of_many_parts_has_its_own_sha256(api, tmp_path):
 
 @pytest.mark.clusters  # It is slow.
 @pytest.mark.parametrize("place", ["folder", "s3-by-worker"], indirect=True)
+@pytest.mark.thorough
 def test_more_than_a_page_of_objects_is_read_and_collected(api, store, tmp_path, monkeypatch):
     monkeypatch.setattr("jcs_common.formats.packing._FILES_PER_BLOB", 1)
     push_files(api, "data", tmp_path, {str(number): str(number) for number in range(1001)})
