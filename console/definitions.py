@@ -134,7 +134,7 @@ class DefinitionAdmin(ReadOnlyAdmin):
                 if set(map(_gist, consequences)) <= set(map(_gist, request.POST.getlist("accepted"))):
                     return self._save(request, kind, document, spec, row)
                 for name in set(self.layout.secrets) & set(form.fields):
-                    form.fields[name].widget.render_value = True  # type: ignore[attr-defined]  # It is sent again.
+                    form.fields[name].widget.render_value = True  # It is sent again.
             except UserError as refusal:
                 form.refuse(refusal)
         title = f"Edit {row}" if row else f"Add a {self.opts.verbose_name}".replace("a image", "an image")

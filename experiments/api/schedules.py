@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import permissions, serializers
 from rest_framework.decorators import action
@@ -37,7 +38,7 @@ class ScheduleSerializer(DefinitionSerializer):
     last_task = LastTaskSerializer(allow_null=True, help_text="The newest that it has submitted.")
 
 
-def preloaded() -> Any:
+def preloaded() -> QuerySet[Schedule]:
     return Schedule.objects.select_related("project", "user", "last_task").defer("last_task__document")
 
 
