@@ -31,6 +31,7 @@ _ADMIN = """
     jobs/task/ jobs/task/?p=3 jobs/task/?state__exact=failed jobs/task/?project__id__exact=2
     jobs/task/?user__id__exact=2 jobs/task/?q=train jobs/task/?q=nothing jobs/task/?q=zz jobs/task/?q=team=old
     jobs/job/ jobs/job/?state__exact=cancelled jobs/job/?queue__id__exact=2 jobs/job/?cluster=old jobs/job/?q=train
+    jobs/job/?q=team=old jobs/job/?q=main
     jobs/job/?q=nothing jobs/job/?q=train-6000/main.3 jobs/job/?sweep__id__exact=6000 jobs/job/?task__id__exact=6000
     jobs/attempt/ jobs/attempt/?phase__exact=running jobs/attempt/?cluster__id__exact=2 jobs/sweep/ events/event/
     events/event/?q=job.cancelled events/auditentry/ events/auditentry/?q=user=old events/auditentry/?q=none

@@ -104,6 +104,12 @@ class ReadOnlyAdmin(ModelAdmin):
         parts = [] if request.user.is_superuser else self.list_parts(request)
         return InfinitePaginator(queryset, per_page, page, parts, self.list_parent)
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        if not listing.multi_page:  # Django would ask again, in a form that no index serves.
+            listing.result_list = listing.paginator.object_list.all()
+        return listing
+
     def list_parts(self, request: HttpRequest) -> list[Q]:
         """Filters that together select all the rows of a user who is no operator. Each should have an index."""
         return [Q(**{self.access.project: each.pk}) for each in projects_of(request, self.access.read)]

@@ -11,6 +11,7 @@ from accounts.authentication import admin_caller
 from accounts.models import Project
 from console.access import Who, projects_of, visible
 from jcs_common.db import database
+from jcs_common.db.indexes import POSITION, with_position
 from jobs import references
 from jobs.models import Job, Queue, QueueStatus, Task
 from jobs.services import explain
@@ -53,7 +54,7 @@ def of(request: HttpRequest) -> OwnWork:
         bool(projects_of(request, Who.MEMBERS)),
         list(jobs.filter(state__in=set(JobState) - FINAL - UNPLACED).order_by("pk")[:_SHOWN]),
         _waiting(jobs),
-        list(tasks.filter(finished_at__isnull=False).order_by("-pk")[: _SHOWN // 2]),
+        list(with_position(tasks.filter(finished_at__isnull=False)).order_by(f"-{POSITION}")[: _SHOWN // 2]),
         utilisation.of_queues(list(queues)),
         own[0] if own else {},
     )

@@ -37,7 +37,7 @@ class InfinitePaginator(Paginator[Any]):
             if (1 if parent else 2) <= len(parts) <= _MOST_PARTS:
                 rows = _newest(rows, parts, parent, self._enough)
             else:
-                rows = with_position(rows).order_by(f"-{POSITION}")
+                rows = with_position(rows.filter(*parts) if len(parts) == 1 else rows).order_by(f"-{POSITION}")
         super().__init__(rows, per_page)
         self._rows = rows
 

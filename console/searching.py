@@ -4,7 +4,7 @@ import re
 from functools import reduce
 from typing import Any
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Max, Q, QuerySet
 from django.http import HttpRequest
 
 from console.access import visible
@@ -44,6 +44,9 @@ def jobs(request: HttpRequest, rows: QuerySet[Job], term: str) -> QuerySet[Job]:
     sweeps = list(
         visible(request, Sweep.objects.filter(own)).order_by("-pk").values_list("pk", flat=True)[:_MOST_SWEEPS]
     )
+    if "=" in term:  # PostgreSQL would look up the labels of every job's task, newest first.
+        labelled_jobs = rows.filter(task__in=_newest(found))
+        return labelled_jobs.filter(pk__lte=labelled_jobs.aggregate(last=Max(F("pk") + 0, default=0))["last"])
     if not found.order_by("pk").last():
         return rows.filter(own | Q(sweep__in=sweeps) if sweeps else own)
     return rows.filter(Q(task__in=_newest(found)) | Q(sweep__in=sweeps) if sweeps else Q(task__in=found))
@@ -64,4 +67,5 @@ def _with_number(rows: QuerySet[Task], term: str) -> list[int]:
 
 
 def _newest(rows: QuerySet[Task]) -> list[int]:
-    return list(rows.order_by(-(F("pk") + 0)).values_list("pk", flat=True)[:_MOST_TASKS])
+    position = F(POSITION) if POSITION in rows.query.annotations else F("pk") + 0
+    return list(rows.order_by(position.desc()).values_list("pk", flat=True)[:_MOST_TASKS])

@@ -100,7 +100,8 @@ class DeliveryAdmin(ReadOnlyAdmin):
     ]
 
     def list_parts(self, request: HttpRequest) -> list[Q]:
-        return [Q(webhook=each) for each in visible(request, Webhook.objects.values_list("pk", flat=True))]
+        webhooks = visible(request, Webhook.objects.values_list("pk", flat=True))
+        return [Q(webhook=each) for each in webhooks] or [Q(pk__in=[])]
 
 
 @admin.register(AuditEntry)
