@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from accounts.models import LoginRequest, Token
+from accounts.throttling import LOGIN_WINDOW
 from accounts.tokens import digest_of, issue_token
 from jcs_common.db import audit, database
 from jcs_common.errors import NotFound, Throttled
@@ -18,7 +19,6 @@ from jcs_common.runtime import counters
 
 LIFE = timedelta(minutes=10)
 _LETTERS, _LENGTH = "BCDFGHJKLMNPQRSTVWXZ", 8  # No vowels, so no words.
-_WINDOW_SECONDS = 300
 _WIDER = 10  # A whole lab may share one address.
 
 
@@ -36,7 +36,7 @@ def find(typed: str, user: User) -> LoginRequest:
     _count(key := f"codes tried {user.pk}", settings.JCS_LIMITS.failed_logins, "Too many codes were wrong.")
     if not (found := _unanswered().filter(code=_spelt(typed)).first()):
         raise _unknown_code()
-    counters.add([key], -1, _WINDOW_SECONDS)
+    counters.add([key], -1, LOGIN_WINDOW)
     return found
 
 
@@ -85,6 +85,6 @@ def _spelt(typed: str) -> str:
 
 
 def _count(key: str, limit: int, complaint: str) -> None:
-    (count,) = counters.add([key], 1, _WINDOW_SECONDS)
+    (count,) = counters.add([key], 1, LOGIN_WINDOW)
     if count.value > limit:
         raise Throttled(complaint, count.seconds_left)

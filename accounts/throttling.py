@@ -13,7 +13,7 @@ from rest_framework.throttling import BaseThrottle
 from jcs_common.errors import Throttled
 from jcs_common.runtime import counters
 
-_LOGIN_WINDOW = 300
+LOGIN_WINDOW = 300
 _WIDER = 10  # The per-user and per-address limits are this many times the limit for one user at one address.
 
 
@@ -25,13 +25,13 @@ class ThrottledBackend(ModelBackend):
         address, most = request.META.get("REMOTE_ADDR") if request else "", settings.JCS_LIMITS.failed_logins
         limits = {f"login {address} {name}": most, f"user {name}": most * _WIDER, f"address {address}": most * _WIDER}
         # Count the login as failed before checking it, so that concurrent guesses cannot exceed the limit.
-        counts = counters.add(list(limits), 1, _LOGIN_WINDOW)
+        counts = counters.add(list(limits), 1, LOGIN_WINDOW)
         waits = [
             count.seconds_left for count, limit in zip(counts, limits.values(), strict=True) if count.value > limit
         ]
         user = None if waits or "\0" in name else super().authenticate(request, name, password, **kwargs)
         if waits or user:
-            counters.add(list(limits), -1, _LOGIN_WINDOW)
+            counters.add(list(limits), -1, LOGIN_WINDOW)
         if waits:
             raise Throttled("Too many logins have failed.", max(waits))
         return user

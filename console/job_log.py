@@ -12,7 +12,6 @@ from jcs_common.errors import Invalid, UserError
 from jcs_common.formats.names import is_number
 from jobs.models import Job
 from jobs.services import logs
-from jobs.states import FINAL
 
 _PAGE = 256 << 10
 _TEXT = "text/plain; charset=utf-8"
@@ -33,8 +32,7 @@ def answer(request: HttpRequest, job: Job) -> HttpResponseBase:
         return JsonResponse({"problem": str(refusal)})
     shown = terminal.show(page.text, request.read(2 * _PAGE).decode(errors="replace")) if page.text else None
     progress = {name: getattr(page, name) for name in ("next_offset", "complete", "attempt", "size")}
-    of_job = {"attempts": job.attempt_count, "is_over": job.state in FINAL}
-    return JsonResponse({"offset": offset, "shown": shown and asdict(shown), **progress, **of_job})
+    return JsonResponse({"offset": offset, "shown": shown and asdict(shown), "attempts": job.attempt_count, **progress})
 
 
 def _number(request: HttpRequest, name: str) -> int | None:

@@ -41,12 +41,12 @@ def jobs(request: HttpRequest, rows: QuerySet[Job], term: str) -> QuerySet[Job]:
         ids = naming.latest_in_each_project(task) or list(named.values_list("pk", flat=True))
         return rows.filter(Q(name=normalise(name)) | Q(sweep__name=normalise(name)), task__in=ids)
     found, own = tasks(known, term), Q(name=normalise(term))
-    sweeps = list(
-        visible(request, Sweep.objects.filter(own)).order_by("-pk").values_list("pk", flat=True)[:_MOST_SWEEPS]
-    )
     if "=" in term:  # PostgreSQL would look up the labels of every job's task, newest first.
         labelled_jobs = rows.filter(task__in=_newest(found))
         return labelled_jobs.filter(pk__lte=labelled_jobs.aggregate(last=Max(F("pk") + 0, default=0))["last"])
+    sweeps = list(
+        visible(request, Sweep.objects.filter(own)).order_by("-pk").values_list("pk", flat=True)[:_MOST_SWEEPS]
+    )
     if not found.order_by("pk").last():
         return rows.filter(own | Q(sweep__in=sweeps) if sweeps else own)
     return rows.filter(Q(task__in=_newest(found)) | Q(sweep__in=sweeps) if sweeps else Q(task__in=found))

@@ -15,6 +15,7 @@ from accounts.authentication import admin_caller
 from accounts.identities import Account
 from accounts.models import Identity
 from jcs_common.errors import UserError
+from jcs_common.web.addresses import public_url
 
 _NEXT, _CONNECTS = "sign_on_next", "sign_on_connects"  # Keys of the session.
 
@@ -27,10 +28,8 @@ def begin_view(request: HttpRequest) -> HttpResponse:
     asked = request.GET.get("next", "")
     request.session[_NEXT] = asked if url_has_allowed_host_and_scheme(asked, None) else reverse("admin:index")
     request.session[_CONNECTS] = request.user.pk if request.method == "POST" else None
-    callback = reverse("sign_on_callback")
     try:
-        public = settings.JCS_PUBLIC_URL
-        response = oidc.begin(request, public + callback if public else request.build_absolute_uri(callback))
+        response = oidc.begin(request, public_url(request, reverse("sign_on_callback")))
     except UserError as refusal:
         return _refuse(request, refusal)
     response.status_code = 303  # Each click needs its own state, so `OnceMiddleware` must not repeat this answer.

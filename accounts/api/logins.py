@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.conf import settings
 from django.urls import reverse
 from drf_spectacular.utils import OpenApiResponse, extend_schema
 from rest_framework import serializers
@@ -11,6 +10,7 @@ from rest_framework.views import APIView
 from accounts import logins
 from accounts.api.tokens import NewTokenSerializer, TokenSerializer
 from jcs_common.formats.schema import Name, Schema
+from jcs_common.web.addresses import public_url
 from jcs_common.web.bodies import read_spec
 
 
@@ -39,7 +39,7 @@ class LoginView(_WithoutToken):
     def post(self, request: Request) -> Response:
         """Begin a login that a user confirms in the console. `name` is that of the token."""
         login, secret = logins.begin(read_spec(request, LoginSpec).name, request.META.get("REMOTE_ADDR", ""))
-        url = (settings.JCS_PUBLIC_URL or request.build_absolute_uri("/").removesuffix("/")) + reverse("confirm_code")
+        url = public_url(request, reverse("confirm_code"))
         begun = {"code": login.code, "url": url, "secret": secret, "expires_at": login.expires_at}
         return Response(LoginSerializer(begun).data, status=201)
 
