@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -74,6 +74,20 @@ class Daemon:
         with suppress(psutil.NoSuchProcess):
             return any(each.status == psutil.CONN_LISTEN for each in self.process.net_connections("tcp"))
         return False
+
+    @contextmanager
+    def favoured(self):
+        """Meanwhile it goes first on the cores. Linux shares them equally among sessions, and each job has its own."""
+
+        def set_niceness(value):
+            with suppress(OSError):  # Without autogroups, sessions have no shares.
+                Path(f"/proc/{self.process.pid}/autogroup").write_text(str(value))
+
+        set_niceness(-15)
+        try:
+            yield
+        finally:
+            set_niceness(0)
 
     def tail(self):
         return "\n".join([f"--- {self.log.name}", *self.log.read_text(errors="replace").splitlines()[-15:]])

@@ -33,13 +33,12 @@ class Ray(Lab):
         self.token = secrets.token_hex(32)
         # Stay local: a named provider is not looked up at the clouds' metadata services.
         self.write("ray_bootstrap_config.yaml", "provider:\n  type: local\n")
-        self._start_head()
+        self._start_head_patiently()
 
     def restart(self):
         """Kills the head and its jobs, and starts one that knows nothing of them."""
-        self._namespaces.end()
-        shutil.rmtree(self.folder / "ray")
-        self._start_head()
+        self._end_head()
+        self._start_head_patiently()
 
     @property
     def enter(self):
@@ -49,6 +48,21 @@ class Ray(Lab):
     def publish(self, port):
         """Makes a job's port reachable at the node's address, which is loopback."""
         self._namespaces.publish(port, port)
+
+    def _end_head(self):
+        self._namespaces.end()
+        shutil.rmtree(self.folder / "ray")
+
+    def _start_head_patiently(self, tries=3):
+        """A raylet dies if its agents take 15 s to start, and no setting changes that (ray-project/ray#65983)."""
+        for _ in range(tries - 1):
+            try:
+                return self._start_head()
+            except LabError as error:
+                if "timed out during startup" not in str(error):
+                    raise
+                self._end_head()
+        return self._start_head()
 
     def _start_head(self):
         # Stay local: no name server is asked.
@@ -84,8 +98,9 @@ class Ray(Lab):
             },
         )
         self._namespaces.publish(DASHBOARD_PORT, self._port)
-        self.wait_for("the Jobs API", lambda: self._get("/api/jobs/"))
-        self.wait_for("the node", lambda: b"ALIVE" in self._get("/api/v0/nodes"))
+        with self.head.favoured():
+            self.wait_for("the Jobs API", lambda: self._get("/api/jobs/"))
+            self.wait_for("the node", lambda: b"ALIVE" in self._get("/api/v0/nodes"))
 
     def _get(self, path):
         with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=10)) as connection:
