@@ -9,7 +9,6 @@ from django.db import close_old_connections, connection
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.schedulers import DatabaseScheduler
 
-from experiments.celery_tasks import RUN_SCHEDULES, SEND_NOTICES
 from inference.celery_tasks import RECONCILE
 from jcs_common.db.database import DATABASE_DOWN
 from jcs_common.db.intervals import interval_of
@@ -34,8 +33,6 @@ _DEFAULTS = [
         "Refreshes each cluster's health and nodes, and looks for orphans.",
     ),
     ("Tidy", celery_tasks.TIDY, 3600, "Removes old logs, events and copies, and content that nothing refers to."),
-    ("Schedule loop", RUN_SCHEDULES, 2, "Submits the tasks of the projects' schedules that are due."),
-    ("Mail loop", SEND_NOTICES, 2, "Sends mail about the tasks that have `notify`."),
 ]
 
 

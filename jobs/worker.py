@@ -17,7 +17,7 @@ from clusters import health
 from clusters.models import Cluster, Health
 from jcs_common.runtime.queues import WorkerQueue
 from jobs import budgets, celery_tasks
-from jobs.steps import build, clean, collect, gather, launch, loop, place, poll, restore, save, stage, sync, tidy
+from jobs.steps import build, clean, collect, gather, launch, place, poll, restore, save, stage, sync, tidy
 from storage import cache, garbage
 from storage.celery_tasks import COLLECT_GARBAGE, EVICT, STAGE_BY_SIZE
 from storage.sizes import SizeClass
@@ -37,8 +37,7 @@ def by_cluster_id(step: Callable[[Cluster], None], *, is_transfer: bool = False)
     return run
 
 
-# POLL is registered by the app that reads metrics, which gives it its reader.
-celery_tasks.JOB_LOOP.runs(loop.job_loop)
+# JOB_LOOP and POLL are registered by `experiments`, which adds its own work to them.
 celery_tasks.SYNC_CLUSTERS.runs(sync.sync_clusters)
 celery_tasks.TIDY.runs(tidy.tidy)
 COLLECT_GARBAGE.runs(garbage.collect_garbage)

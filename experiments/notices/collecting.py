@@ -12,6 +12,7 @@ from experiments.notices.summaries import TASK_ENDS
 from jobs.models import Task
 from jobs.spec.schema import NotifyOn
 
+ANY_UNREAD = "(SELECT max(id) FROM events_event) > coalesce((SELECT after FROM experiments_noticecursor), 0)"
 _REFUSED = f"schedule.{RunOutcome.REFUSED}"
 _IDS_AT_ONCE = 20_000
 

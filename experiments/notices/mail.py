@@ -25,6 +25,7 @@ from jcs_common.runtime.backoff import backoff
 
 logger = logging.getLogger(__name__)
 
+ANY_DUE = f"{collecting.ANY_UNREAD} OR EXISTS (SELECT FROM experiments_notice WHERE due_at <= now())"
 _BATCH = 20
 _LONGEST_RETRY = 300
 

@@ -20,6 +20,7 @@ from jobs.services import submit
 
 logger = logging.getLogger(__name__)
 
+ANY_DUE = "EXISTS (SELECT FROM experiments_schedule WHERE due_at <= now())"
 _POSTPONED_FOR = timedelta(seconds=30)
 _RECORDED = ["due_at", "last_run_at", "last_outcome", "message", "last_task"]
 

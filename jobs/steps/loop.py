@@ -1,5 +1,7 @@
 """The job loop: the safety net that enqueues whatever is due. Running it twice does no harm."""
 
+from collections.abc import Mapping
+
 from django.db.models import Q
 
 from clusters import health
@@ -35,12 +37,15 @@ UNION SELECT 'move', NULL WHERE EXISTS (SELECT FROM jobs_attempt WHERE phase IN 
 UNION SELECT 'save', (SELECT cluster_id FROM jobs_attempt WHERE id = attempt_id) FROM jobs_checkpointfolder
     WHERE due_at <= now()
 UNION SELECT 'restore', cluster_id FROM jobs_attempt WHERE phase = 'staging' AND awaits_checkpoint AND due_at <= now()
-UNION SELECT 'sweep', NULL WHERE EXISTS (SELECT FROM jobs_sweep WHERE due_at <= now())
-UNION SELECT 'gate', NULL WHERE EXISTS (SELECT FROM jobs_job WHERE state = 'waiting' AND due_at <= now())
-UNION SELECT 'budget', NULL WHERE EXISTS (SELECT FROM jobs_queue WHERE budget_due_at <= now())
 UNION SELECT 'hold', NULL WHERE EXISTS (SELECT FROM jobs_task WHERE state = 'held' AND hold_until <= now())
 UNION SELECT 'delivery', NULL WHERE EXISTS (SELECT FROM events_delivery WHERE due_at <= now())
 """
+# Steps that take no cluster, each with the SQL condition under which it has work.
+_DUE_WHEN = {
+    celery_tasks.COUNT_SPENDING: "EXISTS (SELECT FROM jobs_queue WHERE budget_due_at <= now())",
+    celery_tasks.ADMIT: "EXISTS (SELECT FROM jobs_job WHERE state = 'waiting' AND due_at <= now())",
+    celery_tasks.GATHER: "EXISTS (SELECT FROM jobs_sweep WHERE due_at <= now())",
+}
 _CLUSTER_STEPS: dict[str, Step] = {
     **dict.fromkeys([Phase.STAGING, Phase.SUBMITTING], celery_tasks.LAUNCH),
     **dict.fromkeys([*POLLED, "round"], celery_tasks.POLL),
@@ -55,17 +60,17 @@ _CLUSTER_STEPS: dict[str, Step] = {
 }
 
 
-def job_loop() -> None:
-    due = sql.rows(_DUE)
+def job_loop(of_other_apps: Mapping[Step, str] | None = None) -> None:
+    due_when = {**_DUE_WHEN, **(of_other_apps or {})}
+    due = sql.rows(
+        _DUE + "".join(f"UNION SELECT '{step.name}', NULL WHERE {when}\n" for step, when in due_when.items())
+    )
     kinds = {kind for kind, _ in due}
     if "placement" in kinds or ("move" in kinds and snapshots.stalled_jobs()):
         celery_tasks.PLACE.enqueue()
-    if "budget" in kinds:
-        celery_tasks.COUNT_SPENDING.enqueue()
-    if "gate" in kinds:
-        celery_tasks.ADMIT.enqueue()
-    if "sweep" in kinds:
-        celery_tasks.GATHER.enqueue()
+    for step in due_when:
+        if step.name in kinds:
+            step.enqueue()
     if steps := {(_CLUSTER_STEPS[kind], cluster) for kind, cluster in due if cluster}:
         machines = dict(sql.rows(f"SELECT id, machine FROM clusters_cluster WHERE {health.IS_CONTACTABLE}"))
         for step, cluster_id in steps:

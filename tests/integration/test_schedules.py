@@ -7,9 +7,15 @@ from django.db import OperationalError
 from django.db.models.functions import Now
 
 from console.links import page_of
-from experiments.models import Schedule
+from events.models import Event
+from experiments.celery_tasks import RUN_SCHEDULES, SEND_NOTICES
+from experiments.models import Notice, Schedule
+from experiments.notices import mail
 from experiments.schedules import runs, tasks
+from experiments.worker import DUE_WHEN
+from jcs_common.runtime.steps import Step
 from jobs.models import Task
+from jobs.steps import loop
 from storage.stores.base import StoreUnavailable
 from tests.integration.console.helpers import act, as_shown
 from tests.integration.web.helpers import at_once, check_refusals, names, project_with, push, refusal, text_of
@@ -234,3 +240,25 @@ def test_the_console_adds_edits_runs_and_pauses_a_schedule(api, browser):
 
     assert [api.get(PATH)[name] for name in ("timezone", "status")] == ["Asia/Tokyo", "paused"]
     assert page_of(Task.objects.get(job_count=2)) in browser.get(page_of(schedule)).text
+
+
+def test_the_job_loop_asks_for_schedules_and_mail_only_when_they_have_work(api, monkeypatch):
+    asked = set()
+    monkeypatch.setattr(Step, "enqueue", lambda step, *_, **__: asked.add(step))
+
+    def wanted():
+        asked.clear()
+        loop.job_loop(DUE_WHEN)
+        return asked & DUE_WHEN.keys()
+
+    api.apply(nightly())
+    mail.send_due()
+    assert wanted() == set()
+    make_due()
+    assert wanted() == {RUN_SCHEDULES}
+    runs.run_due()
+    assert wanted() == {SEND_NOTICES}
+    mail.send_due()
+    assert wanted() == set()
+    Notice.objects.create(event=Event.objects.last(), user=Schedule.objects.get().user, due_at=Now())
+    assert wanted() == {SEND_NOTICES}
