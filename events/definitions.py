@@ -1,5 +1,4 @@
 import base64
-import binascii
 import secrets
 from datetime import timedelta
 from typing import Annotated, Any, Self
@@ -34,7 +33,7 @@ def _secret(text: str) -> str:
         return text
     try:
         key = base64.b64decode(text.removeprefix(_PREFIX), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         key = b""
     if not 24 <= len(key) <= 64:
         raise ValueError(f"A secret is {_PREFIX} and 24 to 64 bytes in base64. Leave it out to have one made.")
@@ -94,16 +93,14 @@ class WebhookDefinition(DefinitionInProject[Webhook, WebhookSpec]):
     observed = Definition.observed | {"pending", "message", "failing_since"}
 
     def identity(self, spec: WebhookSpec) -> dict[str, Any]:
-        assert self._caller
-        project = self._caller.project_to_change(spec.project, self._project, "webhook")
-        self._caller.require_admin(project)
+        project = self.caller.project_to_change(spec.project, self._project, "webhook")
+        self.caller.require_admin(project)
         return {"project": project, "name": spec.name}
 
     def write(self, row: Webhook, spec: WebhookSpec) -> None:
-        assert self._caller
         if not row.pk and row.project.webhooks.count() >= (limit := settings.JCS_LIMITS.webhooks):
             raise Invalid(f"A project is limited to {limit} webhooks.", code="limit_exceeded")
-        is_operator = self._caller.user.is_superuser
+        is_operator = self.caller.user.is_superuser
         url, url_credentials = _hide_url(row, spec)
         # An operator's unrelated edit, such as a pause, must not exempt a team's webhook from the allowed hosts.
         if url != row.url or (is_operator and hosts.objection(row.url, row.is_approved)):

@@ -7,6 +7,7 @@ from math import inf
 
 from django.db.models import Prefetch, QuerySet
 
+from clusters.drivers.wrapper import warning_lead
 from clusters.models import Cluster, ClusterStatus, Health
 from inference.decisions.lifecycle import Seen
 from inference.models import Checkup, Instance, Service
@@ -81,8 +82,7 @@ class World:
 
 
 def _time_to_warning(instance: Instance, limit: int) -> float:
-    grace = instance.job.get_run_spec().grace_within(limit)
-    return limit - grace if grace < limit else limit / 2
+    return limit - warning_lead(limit, instance.job.get_run_spec().grace_within(limit))
 
 
 def _ending(instance: Instance) -> str:

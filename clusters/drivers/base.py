@@ -1,7 +1,7 @@
 """What every driver promises. Calls take many attempts at once, and every one has a timeout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
@@ -219,6 +219,14 @@ class Observation:
 class LogChunk:
     data: bytes
     size: int  # The size of the whole log when the chunk was read.
+
+    @classmethod
+    def cut_from(cls, log: Iterable[bytes], offset: int, limit: int) -> "LogChunk":
+        kept, size = bytearray(), 0
+        for piece in log:
+            kept += piece[max(offset - size, 0) : max(offset + limit - size, 0)]
+            size += len(piece)
+        return cls(bytes(kept), size)
 
 
 class ClusterWarning(NamedTuple):

@@ -54,7 +54,7 @@ def wrapper_body() -> str:
 
 def wrapper_header(launch: Launch, workdir: Workdir, how: Embedding) -> str:
     """What precedes `wrapper_body` to make the wrapper of one attempt. It holds no secret."""
-    lead = _warning_lead(launch)
+    lead = warning_lead(launch.time_limit, launch.grace)
     rank = how.rank if isinstance(how.rank, int) else 0
     outer, inner = job_scripts(launch, rank, how.container, how.environment, how.before_command)
     gpus = launch.resources.accelerators.get("gpu")
@@ -116,11 +116,9 @@ def secrets_text(launch: Launch) -> str:
     return exports(launch.secrets)
 
 
-def _warning_lead(launch: Launch) -> float:
+def warning_lead(time_limit: int | None, grace: float) -> float:
     """How long before the limit the stop signal comes. A grace as long as the limit would leave no time to work."""
-    if launch.time_limit and launch.grace >= launch.time_limit:
-        return launch.time_limit / 2
-    return launch.grace
+    return time_limit / 2 if time_limit and grace >= time_limit else grace
 
 
 def place_function() -> str:

@@ -8,7 +8,7 @@ from inference.states import ACTIVE, InstanceState, Intent
 from jcs_common.formats.quantities import format_duration
 
 FAILURES_UNTIL_UNHEALTHY = 3
-_LAST_CALL = 10  # Seconds before the time limit's SIGTERM, for requests to finish in.
+_LAST_CALL = 10  # Seconds before the time limit's stop signal, for requests to finish in.
 _SPARE_FOR_REPLACING = 120
 
 
@@ -28,7 +28,7 @@ class Seen:
     launched_at: float = 0
     job_ending: str = ""  # How its job ended, if it has.
     running_since: float | None = None
-    warned_at: float | None = None  # When the time limit's SIGTERM comes.
+    warned_at: float | None = None  # When the time limit's stop signal comes.
     lost_for: float | None = None  # Seconds since its cluster last reported on it; None unless contact is lost.
     passed_at: float | None = None  # When its present attempt first passed a check.
     failures: int = 0  # Failed checks in a row.

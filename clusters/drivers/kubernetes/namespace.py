@@ -59,11 +59,12 @@ class Namespace:
         warnings = {event["involvedObject"].get("uid", ""): event.get("message", "") for event in events}
         return {key: replace(each, warnings=warnings) for key, each in found.items()}
 
-    def revoke(self, found: PodStatus, verdict: Verdict) -> bool:
-        """Keep the attempt from starting, and note why. False if somebody else has written its claim meanwhile."""
+    def revoke(self, found: PodStatus, verdict: Verdict) -> None:
+        """Keep the attempt from starting, and note why. Does nothing if its claim has been written meanwhile."""
         if found.claim:
-            return self.api.patch(f"secrets/{found.ref.key}", claims.revocation(found.claim, verdict))
-        return bool(self.api.create_if_absent("secrets", claims.refusing(found.ref.key, verdict, found.job_uid)))
+            self.api.patch(f"secrets/{found.ref.key}", claims.revocation(found.claim, verdict))
+        else:
+            self.api.create_if_absent("secrets", claims.refusing(found.ref.key, verdict, found.job_uid))
 
     def stop(self, found: Iterable[PodStatus]) -> None:
         """End the pods of attempts whose claim was revoked, and remove Jobs that lost their claim."""
@@ -119,11 +120,7 @@ class Namespace:
 
         Kubernetes offers neither offsets nor a log's size, so the whole log is streamed.
         """
-        data, size = bytearray(), 0
-        for chunk in relayed.without_frames(self.stream_log(key, rank)):
-            data += chunk[max(offset - size, 0) : max(offset + limit - size, 0)]
-            size += len(chunk)
-        return LogChunk(bytes(data), size)
+        return LogChunk.cut_from(relayed.without_frames(self.stream_log(key, rank)), offset, limit)
 
     def stream_log(self, key: str, rank: int, **query: str) -> Iterator[bytes]:
         pods = (Pod(each) for each in self.api.list("pods", f"{KEY_LABEL}={key}"))

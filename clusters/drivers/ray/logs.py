@@ -14,11 +14,7 @@ def find_record(key: str, text: str) -> str:
 
 def cut_chunk(key: str, log: Iterable[bytes], offset: int, limit: int) -> LogChunk:
     """Ray cannot serve a range, so the whole log passes through; only the chunk is kept."""
-    kept, size = bytearray(), 0
-    for piece in _output(key, log):
-        kept += piece[max(offset - size, 0) : max(offset + limit - size, 0)]
-        size += len(piece)
-    return LogChunk(bytes(kept), size)
+    return LogChunk.cut_from(_output(key, log), offset, limit)
 
 
 def _output(key: str, log: Iterable[bytes]) -> Iterator[bytes]:
