@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from experiments.metrics import points
-from experiments.metrics.points import Point as Point
+from experiments.metrics.points import Point
 from experiments.models import JobMetrics, Series
 from jcs_common.db import sql
 

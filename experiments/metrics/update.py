@@ -38,7 +38,7 @@ class Update:
         self.warnings: dict[WarningCode, str] = {}
         self._mask, self._most_names = mask, most_names
         self._by_raw_name: dict[str, _Written] = {}
-        self._names_to_try = 2 * most_names
+        self._tried: set[str] = set()  # New names. Masking is costly, so each gets one try, and only so many do.
 
     def take(self, source: Source, tail: Tail, *, has_ended: bool) -> None:
         what = "log" if source == Source.LOG else "$JCS_METRICS"
@@ -50,7 +50,7 @@ class Update:
             return
         parse = lines.pattern_parser(self.patterns) if source == Source.LOG else lines.parse_json
         records, is_cut = lines.newest_records(text, parse)
-        self.add(self._with_log_steps(records) if source == Source.LOG else records)
+        self.add(self._with_log_steps(records, has_gap or is_cut) if source == Source.LOG else records)
         if has_gap or is_cut:
             self.row.is_thinned = True
             message = f"Its {what} grew faster than JCS reads metrics, so some lines were passed over for newer ones."
@@ -113,8 +113,11 @@ class Update:
     def stored_progress(self) -> dict[str, Any]:
         return dict(msgspec.to_builtins(self.progress))
 
-    def _with_log_steps(self, records: Iterable[Record | None]) -> Iterable[Record]:
-        for record in filter(None, records):
+    def _with_log_steps(self, records: Iterable[Record | None], follow_a_gap: bool) -> Iterable[Record]:
+        found = list(filter(None, records))
+        # The step of the first lines was passed over, and under the one before it they would replace true values.
+        first = next((place for place, record in enumerate(found) if STEP in record), 0) if follow_a_gap else 0
+        for record in found[first:]:
             if abs(step := lines.as_number(record.get(STEP))) < points.LARGEST_STEP:
                 self.progress.log_step = step
             yield record | {STEP: self.progress.log_step}
@@ -123,9 +126,9 @@ class Update:
         """Where a name's values go. None if the job can have no such name."""
         name = raw_name
         if name not in self.row.last:
-            if not self._names_to_try:
+            if name in self._tried or len(self._tried) >= 2 * self._most_names:
                 return None
-            self._names_to_try -= 1
+            self._tried.add(name)
             name = storable(self._mask(raw_name), LONGEST_NAME + 1)
         is_full = name not in self.row.last and len(self.row.last) >= self._most_names
         if is_full or not 0 < len(name) <= LONGEST_NAME:

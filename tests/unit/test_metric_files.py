@@ -6,9 +6,11 @@ import random
 import pytest
 
 from clusters.drivers import relayed
-from clusters.drivers.tails import Tail
+from clusters.drivers.tails import Source, Tail
 from experiments.metrics import lines, points
 from experiments.metrics.lines import Cursor
+from experiments.metrics.update import Update
+from experiments.models import JobMetrics
 
 
 def tail_of(file, cursor, limit=1 << 20):
@@ -91,3 +93,34 @@ def test_frames_leave_the_log_as_it_was_and_give_the_file():
     assert b"".join(relayed.without_frames(pieces)) == b"half a line\n\x1fown\n\x1f"
     assert relayed.tail_from(pieces) == Tail(0, b"abcdef", 6)
     assert relayed.tail_from([*pieces, frame(90, 92, b"yz")]) == Tail(90, b"yz", 92)
+
+
+def update_of(patterns):
+    return Update(JobMetrics(job_id=1, attempt=1), patterns, str, 200)
+
+
+def series_in(update):
+    return {each.name: points.listed(each.points) for each in update.merge({}, resumes=False)}
+
+
+@pytest.mark.parametrize("refused", ["", "x" * 201], ids=["empty", "long"])
+def test_a_refused_name_on_every_line_does_not_keep_a_later_one_out(refused):
+    update = update_of({})
+
+    update.add([*({refused: n} for n in range(1000)), {"accuracy": 0.9}])
+
+    assert series_in(update) == {"accuracy": [(0, 0.9)]}
+    assert list(update.warnings) == ["too_many_metrics"]
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"),
+    [(b"loss=8\nepoch 9\nloss=9\n", [(1, 1), (9, 9)]), (b"loss=8\n", [(1, 8)])],
+    ids=["a step follows", "the last value is kept"],
+)
+def test_lines_after_a_gap_in_the_log_do_not_take_the_step_from_before_it(end, expected):
+    update, log = update_of({"loss": r"loss=(\S+)", "step": r"epoch (\d+)"}), b"epoch 1\nloss=1\n"
+    for file in (log, log + b"epoch 8\n" + b"." * 200 + b"\n" + end):
+        update.take(Source.LOG, tail_of(file, update.progress.cursors[Source.LOG], limit=100), has_ended=False)
+
+    assert series_in(update) == {"loss": expected}
