@@ -142,7 +142,9 @@ def metrics(
     steps = sorted({step for each in series for step in each})
     if as_csv:
         return _print_csv(["step", *names], ([step, *(each.get(step) for each in series)] for step in steps))
-    rows = ([f"{step:.15g}", *(_at(step, each) for each in series)] for step in steps)
+    rows = (
+        [step if isinstance(step, int) else f"{step:.15g}", *(_at(step, each) for each in series)] for step in steps
+    )
     return print_table(["step", *map(plain, names)], rows)
 
 
