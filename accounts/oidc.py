@@ -49,7 +49,7 @@ def _provider_errors() -> Iterator[None]:
     except requests.RequestException as error:
         logger.warning("The single sign-on provider does not answer: %s", error)
         raise ServiceUnavailable("The single sign-on provider does not answer. Passwords still work.") from None
-    except (LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         logger.exception("The single sign-on provider gave an answer that is not OpenID Connect")
         raise Forbidden("Single sign-on failed. The server's log says why.") from None
 

@@ -1,6 +1,9 @@
 """Single sign-on against a real provider, and the codes of `jcs login --browser`."""
 
+import json
+
 import pytest
+import requests
 from django.contrib.auth import get_user
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
@@ -154,6 +157,59 @@ def test_passwords_and_tokens_work_while_the_provider_is_down(api, provider, set
 
     browser.post("/admin/login/", {"username": "ada", "password": "first horse 123"})
     assert get_user(browser).username == "ada"
+
+
+@pytest.fixture
+def garble(monkeypatch):
+    """Replaces the provider's answers at one address by what `change` makes of them."""
+    send = requests.Session.send
+
+    def at(path, change, status=200):
+        def garbled(session, request, **options):
+            answer = send(session, request, **options)
+            if request.path_url.endswith(path):
+                answer._content, answer.status_code = json.dumps(change(answer.json())).encode(), status
+            return answer
+
+        monkeypatch.setattr(requests.Session, "send", garbled)
+
+    return at
+
+
+@pytest.mark.parametrize(
+    ("path", "change"),
+    [
+        ("/token", lambda sent: sent | {"id_token": None, "userinfo": {"iss": "x", "sub": "unchecked"}}),
+        ("/token", lambda sent: sent | {"id_token": sent["id_token"][:-8] + "A" * 8}),
+        ("/token", lambda sent: sent | {"id_token": "no token"}),
+        ("/token", lambda _: []),
+        ("/jwks", lambda _: {"keys": []}),
+        ("/userinfo", lambda sent: sent | {"sub": "another"}),
+    ],
+)
+def test_an_answer_that_is_not_openid_connect_logs_nobody_in(sign_on, garble, path, change):
+    garble(path, change)
+
+    name, page = sign_on("ada")
+
+    assert (name, "Single sign-on failed." in page, Identity.objects.count()) == ("", True, 0)
+
+
+@pytest.mark.parametrize("metadata", [{}, []])
+def test_an_issuer_that_is_no_provider_gets_a_message(provider, garble, metadata):
+    garble("/openid-configuration", lambda _: metadata)
+
+    assert "Single sign-on failed." in text_of(Client(SERVER_NAME="localhost").get("/admin/sign-on/", follow=True))
+
+
+def test_user_info_that_fails_keeps_nobody_out_and_takes_no_role_away(api, sign_on, garble):
+    api.apply({"kind": "Project", "name": "vision", "groups": {"lab": "member"}})
+    sign_on("ada", groups=["lab"])
+    garble("/userinfo", lambda _: {}, 500)
+
+    name, page = sign_on("ada")
+
+    assert (name, "did not list your groups" in page, roles(api)) == ("ada", True, {"ada": "member"})
 
 
 def test_sign_on_is_off_without_an_issuer_and_half_its_settings_are_refused(monkeypatch):
