@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from clusters.drivers.tails import Tail
+from jcs_common.formats.escapes import ESCAPE
 from jobs.spec.patterns import compiled
 
 LONGEST_LINE = 64 << 10
@@ -21,7 +22,7 @@ Parse = Callable[[bytes], list[Record | None]]  # Takes whole lines. None stands
 _CHECKED = 256
 _BLOCK = 16 << 10
 _PARSING_SECONDS = 0.5  # Of processor time, for one read of one file.
-_NOT_TEXT = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\([0-~]|\xef\xbb\xbf")
+_NOT_TEXT = re.compile(ESCAPE.encode() + rb"|\xef\xbb\xbf")
 _AFTER_A_NUMBER = b",;:.)]}|%\"' \t"  # As in tqdm's `loss=0.41]`.
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from clusters.drivers.base import LogChunk
+from jcs_common.formats.escapes import without_escapes
 from storage.models import Build
 
 _HEAD, _TAIL = 512 << 10, 512 << 10  # A longer log loses its middle.
@@ -12,7 +13,6 @@ _GAP = "\n[jcs: part of this log was not kept]\n"
 _EXPLANATION = 600
 _ERROR_LINE = re.compile(r"^\s*(?:×|error\b|critical\b)", re.MULTILINE)
 _NO_NETWORK = re.compile("dns error|tcp connect error|Could(?: no|n')t (?:resolve|connect)")
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")
 
 
 def read_on(build: Build, read: Callable[[int, int], LogChunk], has_ended: bool) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def read_on(build: Build, read: Callable[[int, int], LogChunk], has_ended: bool)
     data = chunk.data if has_ended else chunk.data[: chunk.data.rfind(b"\n") + 1]
     if not data or (len(build.log) > _HEAD and not has_ended):
         return {}
-    text = _ESCAPES.sub("", data.decode(errors="replace"))
+    text = without_escapes(data.decode(errors="replace"))
     last_line = next((line.strip() for line in reversed(text.splitlines()) if line.strip()), build.message)
     return {"log": build.log + gap + text, "log_offset": start + len(data), "message": last_line[:200]}
 
