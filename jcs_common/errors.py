@@ -90,5 +90,7 @@ def unknown(noun: str, name: str, valid: Iterable[str]) -> str:
     typed = name[:200].casefold()
     if close := difflib.get_close_matches(typed, by_folded, n=1):
         return f"{sentence} Did you mean {by_folded[close[0]]!r}?"
+    if len(by_folded) == 1:
+        return f"{sentence} There is only {by_folded.popitem()[1]!r}."
     ranked = difflib.get_close_matches(typed, by_folded, n=5, cutoff=0)
     return f"{sentence} The nearest are: {', '.join(by_folded[key] for key in ranked)}."

@@ -172,7 +172,7 @@ def test_another_projects_names_are_not_listed_usable_or_suggested(api, vision):
         ("GET", "tasks/secret/", b"", 404, "Unknown task 'secret'. There are none."),
         ("GET", "packages/weights/versions/1/archive/", b"", 404, "Unknown package 'weights'. There are none."),
         ("POST", "tasks/", {"command": "x", "inputs": {"a": "weights"}}, 400, "There are none."),
-        ("POST", "tasks/", {"command": "x", "project": "visio"}, 400, "The nearest are: speech."),
+        ("POST", "tasks/", {"command": "x", "project": "visio"}, 400, "There is only 'speech'."),
     ]:
         assert refusal(outsider, method, path, body, status)[2].endswith(detail)
 
