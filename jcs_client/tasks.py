@@ -147,9 +147,10 @@ class TaskCalls(PackageCalls):
 
     def jobs(self, task: Ref | None = None, *, limit: int | None = None, **filters: Any) -> list[Object]:
         """Newest first. Filters: state, cluster, queue, name, sweep."""
-        return self._list(
-            "jobs/", limit, task=None if task is None else self.task(task, members=False)["id"], **filters
-        )
+        if task is not None:
+            found = self.task(task, members=False)  # An id may name a task of another project than the client's.
+            filters = {"task": found["id"], "project": found["project"], **filters}
+        return self._list("jobs/", limit, **filters)
 
     def job(self, job: Ref) -> Object:
         """By its id, or as the calls below name one: its object, `TASK/JOB`, or a task that has only one."""
