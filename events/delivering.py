@@ -198,7 +198,8 @@ def _record(batch: _Batch, results: Sequence[Result]) -> None:
     if webhook.failing_since and webhook.failing_since < given_up_before:
         stale = webhook.deliveries.filter(due_at__isnull=False, event__timestamp__lt=given_up_before)
         stale.update(state=DeliveryState.FAILED, due_at=None)
-    webhook.due_at, webhook.lease_token, webhook.message = now + rest, None, database.storable(last.error)
+    message = database.storable(last.error) if results else webhook.message
+    webhook.due_at, webhook.lease_token, webhook.message = now + rest, None, message
     webhook.save(update_fields=["status", "due_at", "lease_token", "message", "failures", "failing_since"])
 
 
