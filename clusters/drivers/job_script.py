@@ -13,7 +13,7 @@ from clusters.shells.quoting import join, quote
 RANK_VARIABLES = ("JCS_NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 LISTENING_VARIABLES = ("JCS_HOST", "PORT")
 INNER_SCRIPT = '"$jcs_dir/inner.$JCS_NODE_RANK.sh"'
-_OF_SEVERAL_NODES = ("JCS_HOSTS", "NODE_RANK")
+_OF_SEVERAL_NODES = ("JCS_HOSTS", "NODE_RANK", "PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT")
 _ANY_SHELL = '! command -v bash >/dev/null || exec bash "$0"; exec sh "$0"'
 # A container may run under an id that its image does not know. PyTorch and vLLM then fail to name their caches.
 _USER_AND_HOME = """[ -n "${USER-}" ] || { USER=${LOGNAME:-$(id -un 2>/dev/null)} || USER=jcs; export USER; }
