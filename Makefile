@@ -22,7 +22,7 @@ up: .venv/.demo-installed
 	@$(ACTIVE) $(BIN)/jcs up --home "$(DEMO_HOME)" --port $(PORT)
 
 test: lint
-	$(PYTEST) --numprocesses 2
+	$(PYTEST) $(if $(MARKS),-m '$(MARKS)') --numprocesses 2
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .
@@ -34,7 +34,7 @@ lint: .venv/.dev-installed
 	$(SCRATCH) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
 
 test-slow: .venv/.dev-installed
-	$(PYTEST) -m 'slow and not clusters' --numprocesses 2
+	$(PYTEST) -m 'slow and not clusters and not thorough' --numprocesses 2
 
 test-clusters: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
@@ -51,7 +51,7 @@ test-compose: .venv/.dev-installed
 	$(BIN)/pytest -m compose
 
 test-install: .venv/.dev-installed
-	$(BIN)/pytest -m install --numprocesses 2
+	$(BIN)/pytest -m 'install and not thorough' --numprocesses 2
 
 test-faults: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install

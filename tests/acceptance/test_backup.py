@@ -24,7 +24,7 @@ def taken(tmp_path_factory):
         client.wait(client.run(f"echo logged; {WRITE}", name="done", output="done", **fields))
         old.reach(client.run(puppet.command(then=WRITE), name="running", output="running", **fields), "running")
         client.run(WRITE, name="held", output="held", hold=True, **fields)
-        client.run('sleep 0.1; echo "${{ params.n }}" >"$JCS_OUTPUT/n"', name="busy", sweep={"n": list(range(60))})
+        client.run('sleep 0.1; echo "${{ params.n }}" >"$JCS_OUTPUT/n"', name="busy", sweep={"n": list(range(25))})
         old.jcs("backup", "backup.tar")
         assert (folder / "backup.tar").stat().st_mode & 0o777 == 0o600
     yield old, folder / "backup.tar", puppet

@@ -53,7 +53,7 @@ def test_make_demo_trains_a_model_across_two_clusters_and_serves_it(tmp_path):
     assert re.search(r"An instance on demo-[ab] reads it as 7", output)
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.thorough)])
 def test_an_installed_jcs_runs_a_job_and_serves_the_admins_styles(package, tmp_path):
     source = copy_of_checkout(tmp_path / "source")
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)

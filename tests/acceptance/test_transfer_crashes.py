@@ -8,11 +8,13 @@ import pytest
 
 from jcs_common.formats.packing import BLOB_SIZE
 from tests.support.files import write_tree
+from tests.support.stores import on_each_route
 from tests.support.system import System
 from tests.support.waiting import eventually
 
 
 @pytest.mark.slow
+@on_each_route
 def test_a_worker_killed_in_a_transfer_loses_nothing_and_leaves_nothing_half_made(place, puppet, tmp_path):
     content = random.Random(0).randbytes(6 * BLOB_SIZE)
     with System(tmp_path, JCS_LEASE="2s") as system:

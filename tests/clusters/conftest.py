@@ -3,7 +3,18 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.system import System
+
 _numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def system(tmp_path_factory):
+    """Quick to give up on a cluster. Tests may restart it, and leave its own cluster `local` as they found it."""
+    settings = {"JCS_CLUSTER_LOSS_AFTER": "2s", "JCS_RETRY_DELAY": "0s", "JCS_REPLACE_AFTER": "3s"}
+    with System(tmp_path_factory.mktemp("clusters"), **settings) as running:
+        running.client.update_cluster("local", capacity={"cpu": 16})
+        yield running
 
 
 @pytest.fixture

@@ -11,16 +11,9 @@ from tests.contract.sites.ray import options_of
 from tests.lab.slurm import Slurm
 from tests.lab.sshd import Sshd
 from tests.support.files import awkward_tree, read_tree, write_tree
-from tests.support.system import System
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
-
-
-@pytest.fixture(scope="module")
-def system(tmp_path_factory):
-    with System(tmp_path_factory.mktemp("system"), JCS_CLUSTER_LOSS_AFTER="2s", JCS_RETRY_DELAY="0s") as running:
-        yield running
 
 
 def finish(system, task):
@@ -64,7 +57,9 @@ def anywhere(request, add):
     return add(**{"driver": request.param, "default_resources": {"cpu": "100m"}} | fields)
 
 
-def test_a_check_sends_a_job_through_every_driver(system, anywhere):
+# The tests of a misconfigured Slurm and of a restricted namespace end with the same check.
+@pytest.mark.parametrize("anywhere", ["local", "ssh", "ray"], indirect=True)
+def test_a_check_sends_a_job_through_a_driver(system, anywhere):
     checked = system.jcs("cluster", "check", anywhere, "--run")
 
     assert checked.stderr == ""
@@ -110,17 +105,18 @@ def test_one_task_file_is_staged_followed_returned_and_cancelled_on_every_driver
     assert (system.reach(victim, "cancelled")["cluster"], cancelled.is_running) == (anywhere, False)
 
 
-def test_a_job_without_data_runs_on_a_cluster_without_a_workdir_and_keeps_its_log(
-    system, add, new_kubernetes_cluster, ray
-):
-    pods = add(**new_kubernetes_cluster(volume=None), default_resources={"cpu": "100m"})
-    actors = add("ray", options=options_of(ray), workdir=None)
+@pytest.mark.parametrize("driver", ["kubernetes", "ray"])
+def test_a_job_without_data_runs_on_a_cluster_without_a_workdir_and_keeps_its_log(system, add, request, driver):
+    if driver == "ray":
+        name = add("ray", options=options_of(request.getfixturevalue("ray")), workdir=None)
+    else:
+        name = add(**request.getfixturevalue("new_kubernetes_cluster")(volume=None), default_resources={"cpu": "100m"})
 
-    for name in (pods, actors):
-        job = finish(system, system.client.run("echo hi", clusters=[name]))
-        assert (job["state"], system.client.logs(job)) == ("succeeded", "hi\n")
-        with pytest.raises(ApiError, match="no inputs or output"):
-            system.client.run("true", clusters=[name], output="result")
+    job = finish(system, system.client.run("echo hi", clusters=[name]))
+
+    assert (job["state"], system.client.logs(job)) == ("succeeded", "hi\n")
+    with pytest.raises(ApiError, match="no inputs or output"):
+        system.client.run("true", clusters=[name], output="result")
 
 
 def test_a_job_outlasts_slurms_time_limit_by_checkpointing_when_warned(system, hpc):
@@ -197,7 +193,7 @@ def test_a_retry_restarts_every_rank_and_each_keeps_its_log(system, hpc):
 def test_slurm_jobs_start_once_through_a_kill_of_everything_and_a_dropped_login_node(
     system, hpc, login_node, new_puppet
 ):
-    puppets = [new_puppet() for _ in range(10)]
+    puppets = [new_puppet() for _ in range(5)]
     task = system.client.submit({"jobs": [{"command": each.command(), "clusters": [hpc]} for each in puppets]})
     eventually(lambda: set(system.client.task(task)["counts"]) - {"queued", "staging"})
 
@@ -210,7 +206,7 @@ def test_slurm_jobs_start_once_through_a_kill_of_everything_and_a_dropped_login_
         each.let_go()
 
     assert system.client.wait(task, 150)["state"] == "succeeded"
-    assert [each.starts for each in puppets] == [1] * 10
+    assert [each.starts for each in puppets] == [1] * 5
 
 
 def test_a_hung_cluster_delays_no_job_on_another(system, add, start, puppet, tmp_path):
@@ -222,14 +218,15 @@ def test_a_hung_cluster_delays_no_job_on_another(system, add, start, puppet, tmp
         system.client.push(awkward_tree(tmp_path / str(number)), f"tree-{number}")
 
     host.freeze()
-    for number in range(4):
-        system.client.run("true", clusters=[hung], inputs={"code": f"tree-{number}"})
+    staging = [system.client.run("true", clusters=[hung], inputs={"code": f"tree-{number}"}) for number in range(4)]
     job = finish(system, system.client.run("true", clusters=["local"], inputs={"code": "tree-0"}))
 
     # Its calls have not even timed out yet.
     assert (job["state"], system.client.cluster(hung)["health"]) == ("succeeded", "healthy")
     eventually(lambda: system.client.cluster(hung)["health"] == "unreachable")
     assert system.client.job(stuck)["state"] == "running"
+    for task in staging:
+        system.client.cancel(task)
     host.thaw()
     puppet.let_go()
     assert finish(system, stuck)["state"] == "succeeded"

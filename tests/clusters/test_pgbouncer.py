@@ -88,7 +88,7 @@ def test_machines_migrate_at_once_and_leave_no_lock_in_the_pool(servers):
         eventually(lambda: not database.execute("SELECT FROM pg_locks WHERE locktype = 'advisory'").rowcount)
 
 
-@pytest.mark.parametrize("mode", ["transaction", "session"])
+@pytest.mark.parametrize("mode", ["transaction", pytest.param("session", marks=pytest.mark.thorough)])
 def test_jobs_run_with_their_data_and_flower_sees_the_broker(servers, tmp_path, mode):
     open_sessions(servers, 3)
     with system_on(servers, mode, options=["--flower"] if mode == "transaction" else []) as system:

@@ -25,17 +25,11 @@ from tests.support.browser import running_chromium
 from tests.support.compose import ROOT
 from tests.support.services import SteadyLoad
 from tests.support.sites import Visitor
-from tests.support.system import System, free_port
+from tests.support.system import free_port
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
 EXAMPLE = Path(__file__).parents[2] / "examples/llm/service.yaml"
-
-
-@pytest.fixture(scope="module")
-def system(tmp_path_factory):
-    with System(tmp_path_factory.mktemp("services"), JCS_REPLACE_AFTER="3s") as started:
-        yield started
 
 
 def end(served):
@@ -226,15 +220,15 @@ def test_a_lost_clusters_instance_is_replaced_elsewhere_and_stopped_on_its_retur
     host = start(Sshd())
     far = add("ssh", ssh=host.definition)
     system.client.apply({"kind": "Queue", "name": "one", "quota": {"cpu": "100m"}})
-    system.client.update_cluster("local", status="draining")
-    served = serve(queue="one", clusters=[far, "local"])
+    near = add("local", status="draining")
+    served = serve(queue="one", clusters=[far, near])
     served.ready()
     server = psutil.Process(served.call().json()["pid"])
-    system.client.update_cluster("local", status="online")
+    system.client.update_cluster(near, status="online")
 
     host.stop()
 
-    assert eventually(lambda: (answer := served.call()).ok and answer).json()["jcs_cluster"] == "local"
+    assert eventually(lambda: (answer := served.call()).ok and answer).json()["jcs_cluster"] == near
     assert server.is_running()
     host.start()
     eventually(lambda: not server.is_running())

@@ -14,7 +14,6 @@ from tests.lab.install import TORCH_BIN, WITH_TORCH
 from tests.lab.rootfs import BUSYBOX, PYTHON
 from tests.support.docs import blocks
 from tests.support.files import write_tree
-from tests.support.system import System
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
@@ -27,12 +26,6 @@ steps=$(awk -F, '!seen[$2]++ { n++ } n <= 3 { made = NR }
 # The first attempt goes on until it is stopped. The next makes 50 more steps than it finds.
 UNTIL_STOPPED = """steps=10000000
 [ "$JCS_ATTEMPT" = 1 ] || steps=$(($(wc -l <"$JCS_CHECKPOINT/steps.csv") + 50))"""
-
-
-@pytest.fixture(scope="module")
-def system(tmp_path_factory):
-    with System(tmp_path_factory.mktemp("system"), JCS_CLUSTER_LOSS_AFTER="1s", JCS_RETRY_DELAY="0s") as running:
-        yield running
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.contract.sites.ray import options_of
+from tests.lab.ray import Ray
 from tests.support.files import read_tree, write_tree
 from tests.support.releases import RELEASES, source_of
 from tests.support.repositories import repository
@@ -49,20 +50,6 @@ def test_jobs_that_wait_stop_or_have_ended_go_on_from_there_after_an_upgrade(sys
     assert (client.wait(stopping, 60)["state"], puppet.starts) == ("cancelled", 1)
 
 
-def test_a_releases_tasks_are_found_by_this_client_and_resumed_after_an_upgrade(system):
-    command = 'echo x >>"$JCS_CHECKPOINT/runs"; cat "$JCS_CHECKPOINT/runs"; exit 1'
-    _, last = (system.client.wait(system.client.run(command, name="train"), 60) for _ in range(2))
-    ours = {"PYTHONPATH": ""}
-    assert system.jcs("logs", "train", env=ours).stdout == "x\n"
-    assert "too old" in system.jcs("rerun", "train", code=1, env=ours).stderr
-
-    upgrade(system)
-    rerun = system.client.wait(system.client.rerun("train@latest", resume=True), 60)
-
-    assert (rerun["rerun_of"], system.client.logs("train@latest")) == (last["id"], "x\nx\n")
-    assert system.client.logs(system.client.wait(system.client.retry(last), 60)) == "x\nx\n"
-
-
 def check_a_round_trip(system, name, env):
     """Push, run and pull with the client that `env` chooses."""
     write_tree(system.folder / "code", {"weights": name})
@@ -77,7 +64,7 @@ def check_a_round_trip(system, name, env):
     assert read_tree(system.folder / name) == {"weights": (name.encode(), False)}
 
 
-def test_a_client_and_a_server_of_different_releases_work_together_or_say_which_to_upgrade(system):
+def test_clients_and_servers_of_different_releases_work_together_and_a_releases_task_is_resumed(system):
     old, new = {"PYTHONPATH": system.env["PYTHONPATH"]}, {"PYTHONPATH": ""}
 
     check_a_round_trip(system, "new", new)
@@ -85,11 +72,18 @@ def test_a_client_and_a_server_of_different_releases_work_together_or_say_which_
     repository(system.folder / "project", {".env": "KEY=1"})
     noted = system.jcs("run", "--code", "project", "--input", "all=./project", "--", "true", env=new)
     assert "private_files" in noted.stderr
+    command = 'echo x >>"$JCS_CHECKPOINT/runs"; cat "$JCS_CHECKPOINT/runs"; exit 1'
+    _, last = (system.client.wait(system.client.run(command, name="train"), 60) for _ in range(2))
+    assert system.jcs("logs", "train", env=new).stdout == "x\n"
+    assert "too old" in system.jcs("rerun", "train", code=1, env=new).stderr
     for words, code in [("run --with numpy -- true", 2), ("cluster check local --run", 1)]:
         assert "upgrade the server" in system.jcs(*words.split(), code=code, env=new).stderr.lower()
 
     upgrade(system)
     check_a_round_trip(system, "old", old)
+    rerun = system.client.wait(system.client.rerun("train@latest", resume=True), 60)
+    assert (rerun["rerun_of"], system.client.logs("train@latest")) == (last["id"], "x\nx\n")
+    assert system.client.logs(system.client.wait(system.client.retry(last), 60)) == "x\nx\n"
 
 
 def as_a_sites_own(drivers, folder):
@@ -128,9 +122,9 @@ def test_a_driver_that_was_written_for_the_release_works_unchanged(release, slur
 
 
 def test_jobs_under_the_releases_wrapper_finish_after_an_upgrade(
-    system, hpc, add, ssh_hosts, ray, new_kubernetes_cluster, new_puppet, tmp_path
+    system, hpc, add, ssh_hosts, start, new_kubernetes_cluster, new_puppet, tmp_path
 ):
-    clusters = ["local", hpc, add("ssh", ssh=ssh_hosts[0].definition), add("ray", options=options_of(ray))]
+    clusters = ["local", hpc, add("ssh", ssh=ssh_hosts[0].definition), add("ray", options=options_of(start(Ray())))]
     clusters.append(add(**new_kubernetes_cluster()))
     system.client.push(write_tree(tmp_path / "code", {"weights": "42"}), "code")
     training, doomed = new_puppet(), new_puppet()

@@ -116,22 +116,17 @@ def live_through(scheduler, api, folder, puppet):
     ] == []
 
 
+def _crash_points():
+    """A kill before a call differs from one after the last call by the commits between. Those matter most at a start."""
+    starting = [stage.stage, launch.launch]
+    for step in (*starting, poll.poll, collect.collect, gather.gather, clean.clean, sync.sync, cache.remove_evicted):
+        for moment in ("before", "after"):
+            marks = [] if moment == "after" or step in starting else [pytest.mark.thorough]
+            yield pytest.param(step, moment, marks=marks, id=f"{step.__name__}-{moment}")
+
+
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize(
-    "step",
-    [
-        stage.stage,
-        launch.launch,
-        poll.poll,
-        collect.collect,
-        gather.gather,
-        clean.clean,
-        sync.sync,
-        cache.remove_evicted,
-    ],
-    ids=lambda step: step.__name__,
-)
+@pytest.mark.parametrize(("step", "moment"), list(_crash_points()))
 def test_a_step_that_is_killed_at_any_call_loses_nothing(
     scheduler, api, new_puppet, tmp_path, monkeypatch, settings, step, moment
 ):

@@ -8,7 +8,22 @@ import pytest
 from tests.lab.s3 import S3
 from tests.support.valves import TarValve, TcpValve
 
-WAYS = ["folder", *(pytest.param(way, marks=pytest.mark.clusters) for way in ("s3-direct", "s3-by-worker"))]
+
+def _ways(*s3_ways, thorough=()):
+    marks = {way: [pytest.mark.clusters] for way in s3_ways}
+    marks |= {way: [pytest.mark.clusters, pytest.mark.thorough] for way in thorough}
+    return ["folder", *(pytest.param(way, marks=each) for way, each in marks.items())]
+
+
+def _on(ways):
+    return pytest.mark.parametrize("place", ways, indirect=True)
+
+
+WAYS = _ways("s3-direct", "s3-by-worker")
+# For a test in which no cluster moves data, so that both ways to S3 run the same code.
+on_each_store = _on(_ways("s3-direct"))
+# For a fault in a transfer. The worker moves a folder's content by the same code as a bucket's.
+on_each_route = _on(_ways("s3-direct", thorough=["s3-by-worker"]))
 
 
 class FolderPlace:

@@ -20,6 +20,7 @@ from tests.integration.data.helpers import THREE_BLOBS, held, object_holding, on
 from tests.integration.harness import cluster, stage_any
 from tests.integration.web.helpers import at_once, refusal, tar
 from tests.support.files import awkward_tree, read_tree, write_tree
+from tests.support.stores import on_each_route, on_each_store
 
 pytestmark = pytest.mark.usefixtures("store")
 SUM_OF_INPUT = 'cat "$SCH_DATA_IN"/* | sha256sum'
@@ -84,6 +85,7 @@ def test_a_transfer_that_dies_goes_on_from_its_last_verified_batch(scheduler, ap
     assert on_disk("incoming") == []
 
 
+@on_each_route
 def test_one_large_file_goes_on_from_where_its_copy_died(scheduler, api, store, tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "BATCH_SIZE", BLOB_SIZE)
     (write_tree(tmp_path / "data", {"deep/it's large": THREE_BLOBS}) / "deep/it's large").chmod(0o755)
@@ -101,6 +103,7 @@ def test_one_large_file_goes_on_from_where_its_copy_died(scheduler, api, store, 
     assert on_disk("incoming") == []
 
 
+@on_each_route
 def test_a_large_file_that_arrived_damaged_is_started_over(scheduler, api, store, tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "BATCH_SIZE", BLOB_SIZE)
     push_files(api, "data", tmp_path, {"weights": THREE_BLOBS})
@@ -114,6 +117,7 @@ def test_a_large_file_that_arrived_damaged_is_started_over(scheduler, api, store
     assert api.log(scheduler.finish(job)) == sum_of(THREE_BLOBS)
 
 
+@on_each_route
 def test_one_large_file_goes_on_from_where_its_return_died(scheduler, api, store, tmp_path, monkeypatch):
     monkeypatch.setattr(resuming, "LARGE_FILE", BLOB_SIZE)
     made = write_tree(tmp_path / "made", {"step 9/weights": THREE_BLOBS + b"!", "other/step 9/weights": "small"})
@@ -135,6 +139,7 @@ def test_one_large_file_goes_on_from_where_its_return_died(scheduler, api, store
     assert second < 3 * BLOB_SIZE
 
 
+@on_each_route
 def test_damaged_content_never_becomes_a_copy(scheduler, store, dataset, settings):
     settings.JCS_FAULT_RETRIES = 0
     store.write(object_holding(store, b"1,2\n"), b"9,9\n")
@@ -146,6 +151,7 @@ def test_damaged_content_never_becomes_a_copy(scheduler, store, dataset, setting
     assert on_disk() == on_disk("incoming") == []
 
 
+@on_each_store
 def test_content_cut_short_in_the_store_is_mended_by_uploading_it_again(api, store, dataset, tmp_path):
     store.write(name := object_holding(store, b"1,2\n"), b"1")
 
@@ -156,6 +162,7 @@ def test_content_cut_short_in_the_store_is_mended_by_uploading_it_again(api, sto
 
 @pytest.mark.clusters
 @pytest.mark.parametrize("fills", ["before", "meanwhile"])
+@on_each_route
 def test_a_full_disk_is_named_and_leaves_no_half_copy(scheduler, api, store, small_disk, tmp_path, settings, fills):
     settings.JCS_FAULT_RETRIES = 0
     scheduler.add_cluster("small", workdir=str(small_disk / "jcs"), direct_transfers=store.is_direct)
@@ -179,6 +186,7 @@ def test_a_full_disk_is_named_and_leaves_no_half_copy(scheduler, api, store, sma
     assert api.log(scheduler.finish(job)) == sum_of(THREE_BLOBS)
 
 
+@on_each_route
 def test_a_store_that_is_down_delays_staging_and_returning_and_loses_nothing(scheduler, api, store, dataset, tmp_path):
     reader, writer = api.start("true", inputs=dataset), api.start('echo 42 >"$JCS_OUTPUT/answer"')
     store.go_down()
@@ -202,6 +210,7 @@ def test_a_store_that_is_down_delays_staging_and_returning_and_loses_nothing(sch
         ('cd / && rmdir "$JCS_OUTPUT" && touch "$JCS_OUTPUT"', "replaced"),
     ],
 )
+@on_each_route
 def test_an_output_that_no_package_can_hold_is_refused_by_name(scheduler, command, named):
     job = scheduler.run(f'cd "$JCS_OUTPUT" && {command}')
 
@@ -210,6 +219,7 @@ def test_an_output_that_no_package_can_hold_is_refused_by_name(scheduler, comman
     assert not Version.objects.exists()
 
 
+@on_each_store
 def test_an_archive_that_reaches_outside_its_folder_is_refused_by_name(api, store):
     entries = {
         "../up": b"x",
@@ -225,6 +235,7 @@ def test_an_archive_that_reaches_outside_its_folder_is_refused_by_name(api, stor
     assert (Version.objects.count(), store.names()) == (0, [])
 
 
+@on_each_store
 def test_a_file_of_many_parts_has_its_own_sha256(api, tmp_path):
     push_files(api, "data", tmp_path, {"weights": THREE_BLOBS})
 
@@ -233,7 +244,7 @@ def test_a_file_of_many_parts_has_its_own_sha256(api, tmp_path):
     assert f'["weights","file",{len(THREE_BLOBS)},"{hashlib.sha256(THREE_BLOBS).hexdigest()}"' in layout.decode()
 
 
-@pytest.mark.clusters  # It is slow.
+@pytest.mark.clusters
 @pytest.mark.parametrize("place", ["folder", "s3-by-worker"], indirect=True)
 @pytest.mark.thorough
 def test_more_than_a_page_of_objects_is_read_and_collected(api, store, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from jobs.steps import place as placing
 from storage import garbage
 from tests.integration.data.helpers import THREE_BLOBS, held, on_disk, push_files, version
 from tests.integration.harness import cluster, collect_any, skip_waits, stage_any
+from tests.support.stores import on_each_route
 from tests.support.waiting import eventually
 
 LARGE = THREE_BLOBS + THREE_BLOBS[::-1]
@@ -37,6 +38,7 @@ def transfer_under_way(api, job):
     return found["package"], found["direction"], found["direct"]
 
 
+@on_each_route
 def test_staging_shows_its_bytes_and_ends_with_a_cancel(scheduler, api, store, staging_job):
 
     with held(store, MOST, stage_any) as running:
@@ -48,6 +50,7 @@ def test_staging_shows_its_bytes_and_ends_with_a_cancel(scheduler, api, store, s
     assert (on_disk(), version(api, "large")["copies"]) == ([], [])
 
 
+@on_each_route
 def test_a_cancel_leaves_the_transfer_to_a_job_that_still_needs_it(scheduler, api, store, staging_job):
     other = api.start("true", inputs={"dataset": "large"})
     placing.place()
@@ -60,6 +63,7 @@ def test_a_cancel_leaves_the_transfer_to_a_job_that_still_needs_it(scheduler, ap
     assert scheduler.finish(other)["state"] == "succeeded"
 
 
+@on_each_route
 def test_other_jobs_start_and_stop_beside_a_transfer(scheduler, api, store, staging_job, puppet):
 
     with held(store, MOST, stage_any):
@@ -71,6 +75,7 @@ def test_other_jobs_start_and_stop_beside_a_transfer(scheduler, api, store, stag
     assert states == ("cancelled", "staging")
 
 
+@on_each_route
 def test_returning_shows_its_bytes_and_outlasts_a_plain_cancel(scheduler, api, store, returning_job):
 
     with held(store, MOST, collect_any):
@@ -80,6 +85,7 @@ def test_returning_shows_its_bytes_and_outlasts_a_plain_cancel(scheduler, api, s
     assert scheduler.finish(returning_job)["output"] == "model:1"
 
 
+@on_each_route
 def test_a_forced_cancel_stops_a_return_and_keeps_the_output_for_a_fetch(scheduler, api, store, returning_job):
     path = f"jobs/{returning_job['id']}/"
 

@@ -135,6 +135,7 @@ class TestInABucket:
         api.call("PATCH", "clusters/local/", {"direct_transfers": request.param == "direct"})
         return name
 
+    @pytest.mark.parametrize("bucket", ["direct", pytest.param("by-worker", marks=pytest.mark.thorough)], indirect=True)
     def test_every_page_of_objects_arrives(self, scheduler, api, s3, bucket, tmp_path):
         files = {f"class {number % 7}/{number}+é": str(number).encode() for number in range(1100)} | {"empty": b""}
         objects = {f"open/set/{name}": content for name, content in files.items()} | {"open/setting": b"not in it"}

@@ -20,6 +20,7 @@ from storage.models import Blob, Upload
 from tests.integration.data.helpers import THREE_BLOBS, meanwhile, on_disk, push_files
 from tests.integration.web.helpers import push, refusal
 from tests.support.files import read_tree, write_tree
+from tests.support.stores import on_each_store
 from tests.support.waiting import eventually
 
 ABC = hashlib.sha256(b"abc").hexdigest()
@@ -106,6 +107,7 @@ def test_collection_spares_what_an_upload_has_sent_or_counts_on(scheduler, api, 
     assert (api.pull("new", tmp_path / "back") / "file").read_text() == "abc"
 
 
+@on_each_store
 def test_a_late_deletion_misses_the_same_content_sent_again(api, store, tmp_path, monkeypatch):
     send_abc(api, first := begin_upload(api))
     api.call("DELETE", f"uploads/{first}/", status=204)
@@ -125,6 +127,7 @@ def test_a_late_deletion_misses_the_same_content_sent_again(api, store, tmp_path
     assert len(store.names()) == 2
 
 
+@on_each_store
 def test_pushes_and_deletions_race_collection_and_lose_nothing(api, store, tmp_path):
     pushed = []
 
@@ -144,6 +147,7 @@ def test_pushes_and_deletions_race_collection_and_lose_nothing(api, store, tmp_p
     assert pushed == [str(number % 2) for number in range(15)]
 
 
+@on_each_store
 def test_an_upload_that_was_left_expires(api, store):
     send_abc(api, upload := begin_upload(api))
     Upload.objects.update(used_at=F("used_at") - timedelta(days=3))
@@ -155,6 +159,7 @@ def test_an_upload_that_was_left_expires(api, store):
 
 
 @pytest.mark.parametrize("days", [180, None])
+@on_each_store
 def test_old_logs_and_events_go_and_the_job_stays(scheduler, api, store, settings, days):
     settings.JCS_KEEP_LOGS_SECONDS = settings.JCS_KEEP_EVENTS_SECONDS = days and days * 86400
     old = scheduler.run("echo old")
