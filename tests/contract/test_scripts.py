@@ -60,6 +60,15 @@ def test_launched_once_the_command_runs_on_the_first_node_only(site):
     assert [site.log(ref, rank) for rank in (0, 1)] == ["set up\n0/2\n", ""]
 
 
+@pytest.mark.sites("ssh")
+def test_launched_once_a_bootstrap_script_gets_torchruns_rendezvous(site, tmp_path):
+    (bootstrap := tmp_path / "bootstrap").write_text('#!/bin/sh\ncommand=$1; shift; exec env -i "$@" sh -c "$command"')
+    bootstrap.chmod(0o755)
+    command = '[ "$PET_RDZV_ENDPOINT" = "$MASTER_ADDR:$MASTER_PORT" ] && echo "$PET_RDZV_BACKEND"'
+
+    assert site.output_of(command, bootstrap=str(bootstrap), nodes=2, mode=LaunchMode.ONCE) == "c10d\n"
+
+
 @here
 @pytest.mark.parametrize("shell", SHELLS)
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def live_through(scheduler, api, folder, puppet):
 
 
 def _crash_points():
-    """A kill before a call differs from one after the last call by the commits between. Those matter most at a start."""
+    """A kill before a call differs from one after the last only by the commits between, which matter at a start."""
     starting = [stage.stage, launch.launch]
     for step in (*starting, poll.poll, collect.collect, gather.gather, clean.clean, sync.sync, cache.remove_evicted):
         for moment in ("before", "after"):
