@@ -12,15 +12,23 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.utils.http import url_has_allowed_host_and_scheme
+from unfold.widgets import UnfoldAdminSelectWidget
 
 from accounts.access import Caller
 from accounts.authentication import admin_caller
+from clusters.models import Cluster
 from console.access import Who
 from console.links import page_of
 from jcs_common.errors import UserError
 
 MOST_ROWS = 2000
 _NAMED, _EXPLAINED = 10, 50
+
+
+class ClusterChoice(forms.Form):
+    cluster = forms.ModelChoiceField(
+        Cluster.objects.order_by("name"), to_field_name="name", widget=UnfoldAdminSelectWidget
+    )
 
 
 @dataclass(frozen=True)

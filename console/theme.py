@@ -55,6 +55,7 @@ def _item(title: str, icon: str, model: str) -> dict[str, Any]:
 
 def _user_menu(request: HttpRequest) -> list[dict[str, Any]]:
     links = {"API reference": "/api/v1/docs/", "Log in a command line": reverse_lazy("confirm_code")}
+    links["Mail address"] = reverse_lazy("mail_address")
     if request.user.is_authenticated and request.user.has_usable_password():
         links["Change password"] = reverse_lazy("admin:password_change")
     if settings.JCS_OIDC_ISSUER:

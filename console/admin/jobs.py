@@ -1,12 +1,10 @@
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern
-from unfold.widgets import UnfoldAdminSelectWidget
 
 from clusters.models import Cluster
 from console import columns, job_log, job_metrics, searching, timeline, usage_charts
@@ -14,7 +12,7 @@ from console.access import Access, Who, of_project
 from console.admin.tasks import CANCEL_WARNING
 from console.base import Context, ReadOnlyAdmin
 from console.members import with_params
-from console.operations import Operation
+from console.operations import ClusterChoice, Operation
 from console.templatetags.console import brief, params
 from console.widgets import as_yaml
 from events.models import Event, subject_of
@@ -48,12 +46,6 @@ class ClusterFilter(admin.SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Job]) -> QuerySet[Job]:
         return queryset.filter(cluster=self.value()) if self.value() else queryset
-
-
-class MoveForm(forms.Form):
-    cluster = forms.ModelChoiceField(
-        Cluster.objects.order_by("name"), to_field_name="name", widget=UnfoldAdminSelectWidget
-    )
 
 
 def _can_be_written_off(attempt: Attempt) -> bool:
@@ -104,7 +96,7 @@ class JobAdmin(ReadOnlyAdmin):
             lambda job, caller, cluster: moving.move(job, cluster.name, caller.user.username),
             "Being moved",
             "A job that runs is warned and stopped. It goes on from its checkpoint, or from the start if it has none.",
-            form=MoveForm,
+            form=ClusterChoice,
             applies=lambda job: job.state not in (*FINAL, JobState.RETURNING) and not job.task.owner,
         ),
         Operation(

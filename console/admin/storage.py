@@ -14,7 +14,7 @@ from console.base import Context, ReadOnlyAdmin
 from console.definitions import DefinitionAdmin, deleting
 from console.downloads import download
 from console.links import page_of
-from console.operations import Operation
+from console.operations import ClusterChoice, Operation
 from console.searching import named_like
 from console.spec_forms import Layout, Style
 from console.templatetags.console import size
@@ -27,6 +27,7 @@ from storage.definitions import StoreDefinition, StoreSpec
 from storage.models import Copy, Package, Store, Version
 
 _VERSIONS_SHOWN = 50
+_EVICTING = "It is removed from the cluster. A job that needs it there has it copied again."
 
 
 def with_a_version(rows: QuerySet[Copy]) -> QuerySet[Copy]:
@@ -102,6 +103,25 @@ class VersionAdmin(ReadOnlyAdmin):
     page_template = "console/version.html"
     operations = [
         Operation(
+            "stage",
+            "Stage",
+            "file_copy",
+            lambda version, _, cluster: copies.request(version.package.project, version, cluster),
+            "Being staged",
+            form=ClusterChoice,
+            applies=lambda version: not version.deleted_at,
+        ),
+        Operation(
+            "evict",
+            "Evict",
+            "delete_sweep",
+            lambda version, _, cluster: copies.withdraw(version, cluster),
+            "Being evicted",
+            _EVICTING,
+            form=ClusterChoice,
+            applies=lambda version: not version.deleted_at,
+        ),
+        Operation(
             "delete",
             "Delete",
             "delete",
@@ -109,7 +129,7 @@ class VersionAdmin(ReadOnlyAdmin):
             "Deleted",
             "Its content is removed from the store and from the clusters, for good. Registered data is left as it is.",
             applies=lambda version: not version.deleted_at,
-        )
+        ),
     ]
 
     def size(self, version: Version) -> str:
@@ -163,7 +183,7 @@ class CopyAdmin(ReadOnlyAdmin):
             "delete_sweep",
             lambda copy, _: copies.evict(copy),
             "Being evicted",
-            "It is removed from the cluster. A job that needs it there has it copied again.",
+            _EVICTING,
         )
     ]
 

@@ -17,9 +17,9 @@ from console.links import page_of
 from inference.models import Service
 from jobs.models import Attempt, Job, Task
 from storage.models import Version
-from tests.integration.console.helpers import as_shown, buttons, logged_in
+from tests.integration.console.helpers import act, as_shown, buttons, logged_in
 from tests.integration.harness import Api
-from tests.integration.web.helpers import add_catalogue, nothing_changes, project_with, push, text_of
+from tests.integration.web.helpers import add_catalogue, nothing_changes, project_with, push, refusal, text_of
 from tests.support.job_metrics import give_metrics
 
 HIDDEN = "zebra"  # In the name of the project `zebra`, of its users, and of all that they make.
@@ -77,7 +77,7 @@ def zebra(api, scheduler, puppet, settings):
 
 def addresses(rows):
     yield from ("/admin/", "/admin/usage/", "/admin/usage/?format=csv", "/admin/search/?s=ebr&extended=1")
-    yield from ("/admin/code/", "/admin/sign-on/accounts/", "/admin/no/such/page/")
+    yield from ("/admin/code/", "/admin/mail-address/", "/admin/sign-on/accounts/", "/admin/no/such/page/")
     yield from (f"/admin/{label}/" for label in {model._meta.app_label for model in rows})
     for model, row in rows.items():
         listing, page = page_of(model, "changelist"), admin.site.get_model_admin(model)
@@ -107,7 +107,7 @@ def test_the_walk_knows_every_kind_of_address():
     kinds = {name.rpartition("_")[2] for name in names(get_resolver("console.urls").url_patterns)}
 
     walked = {"index", "usage", "search", "list", "changelist", "add", "autocomplete", "change", "history", "delete"}
-    walked |= {"do", "log", "download", "service", "app", "code", "identities"}
+    walked |= {"do", "log", "download", "service", "app", "code", "identities", "address"}
     assert kinds - walked <= {"", "login", "logout", "on", "callback", "done", "jsi18n", "site", "sidebar"}
 
 
@@ -292,3 +292,28 @@ def test_a_member_of_several_projects_pages_through_all_of_them_newest_first(api
     for page, field in (("job", "pk"), ("attempt", "job_id")):
         lists = [browser.get(f"/admin/jobs/{page}/?p={number + 1}").context["cl"] for number in range(8)]
         assert [getattr(row, field) for each in lists for row in each.result_list] == expected
+
+
+def test_a_member_stages_and_evicts_a_version(api, scheduler):
+    (ada,) = project_with(api, "default", ada="member")
+    push(ada, "data")
+    browser, version = logged_in("ada"), Version.objects.get().pk
+
+    def copies():
+        return [(each["cluster"], each["state"]) for each in ada.get("packages/data/versions/1/")["copies"]]
+
+    assert "Being staged" in act(browser, "storage/version", "stage", version, cluster="local")
+    scheduler.until(lambda: copies() == [("local", "ready")])
+    assert "Being evicted" in act(browser, "storage/version", "evict", version, cluster="local")
+    scheduler.until(lambda: not copies())
+    assert "has no copy" in act(browser, "storage/version", "evict", version, cluster="local")
+
+
+def test_a_user_sets_their_mail_address_by_the_rule_of_rest(api):
+    browser = logged_in("ada")
+    refused = refusal(Api.of("ada"), "PATCH", "me/", {"email": "nowhere"})[2]
+
+    assert refused in text_of(browser.post("/admin/mail-address/", {"email": "nowhere"}))
+    for typed, stored in ((" ada@example.org ", "ada@example.org"), ("", "")):
+        browser.post("/admin/mail-address/", {"email": typed})
+        assert api.get("users/ada/")["email"] == stored
