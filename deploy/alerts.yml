@@ -30,7 +30,7 @@ groups:
         expr: jcs_cluster_healthy == 0 unless on (cluster) jcs_cluster_status{status="offline"} == 1
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "The cluster {{ $labels.cluster }} is unreachable. Its page in the admin says why."}
+        annotations: {summary: "The cluster {{ $labels.cluster }} is unreachable. Its page in the console says why."}
       - alert: JcsClusterLosingJobs
         expr: sum by (cluster) (increase(jcs_attempts_failed_total{reason=~"lost|rejected|staging_failed"}[30m])) > 5
         for: 5m

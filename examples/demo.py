@@ -107,7 +107,7 @@ def main(home: Path) -> None:
         print(f"\nPulled {jobs['train']['output']} to {os.path.relpath(results / 'model.pickle')}")
         print(f"Accuracy: {score['accuracy']:.4f}, on {score['images']} images that it had not seen\n", flush=True)
         ask_the_service(client, json.loads((home / "client.json").read_text())["token"])
-    print("To look at the task and the service in the admin, run `make up`.")
+    print("To look at the task and the service in the console, run `make up`.")
 
 
 if __name__ == "__main__":

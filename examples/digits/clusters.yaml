@@ -2,9 +2,11 @@
 kind: Cluster
 name: demo-a
 driver: local
+projects: [default]
 capacity: {cpu: 1}
 ---
 kind: Cluster
 name: demo-b
 driver: local
+projects: [default]
 capacity: {cpu: 2}
