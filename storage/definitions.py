@@ -85,7 +85,7 @@ class StoreDefinition(Definition[Store, StoreSpec]):
         before = row.url, row.access, row.read_only
         _fill(row, spec)
         if (row.url, row.access, row.read_only) != before:
-            _adopt(row)
+            _adopt(row, has_moved=(row.url, row.access.get("endpoint")) != (before[0], before[1].get("endpoint")))
 
     def write(self, row: Store, spec: StoreSpec) -> None:
         projects = all_by_name(Project.objects.all(), spec.default_for, "default_for")
@@ -116,15 +116,15 @@ def _fill(row: Store, spec: StoreSpec) -> None:
     row.credentials = credentials.hide(secret, row.credentials)
 
 
-def _samples_of(row: Store) -> dict[str, str | None]:
-    """The name of one object of each kind."""
+def _samples_of(row: Store, has_moved: bool) -> dict[str, str | None]:
+    """The name of one object of each kind. A bucket's own rules may expire logs, which must not block a new key."""
     blob = row.blobs.filter(trees__isnull=False).last()
-    return {"packages": blob.name if blob else None, "logs": references.users().a_log_in(row)}
+    return {"packages": blob.name if blob else None, "logs": references.users().a_log_in(row) if has_moved else None}
 
 
-def _adopt(row: Store) -> None:
+def _adopt(row: Store, has_moved: bool) -> None:
     objects = row.connect()
-    samples = _samples_of(row) if row.pk else {}
+    samples = _samples_of(row, has_moved) if row.pk else {}
     try:
         if row.read_only:
             objects.check()

@@ -17,7 +17,7 @@ from jcs_common.db.definitions import by_id
 from jcs_common.errors import Forbidden, Invalid
 from jcs_common.formats.quantities import parse_duration
 from jcs_common.formats.schema import Moment, Name, PositiveDuration, Reference, Schema, keyword
-from jcs_common.web.bodies import check_query, query_flag, read_spec
+from jcs_common.web.bodies import query_flag, read_spec
 
 _CASCADE = OpenApiParameter("cascade", bool, description="Also revoke the tokens made with it, and with those.")
 
@@ -99,7 +99,6 @@ class TokenViewSet(
 
     @extend_schema(parameters=[_CASCADE])
     def destroy(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        check_query(request, "cascade", "project")  # The client adds its project to every call.
         revoke_token(self.get_object(), cascade=query_flag(request, "cascade"))
         return Response(status=204)
 

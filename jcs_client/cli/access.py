@@ -94,16 +94,16 @@ def list_tokens(as_json: Json = False) -> None:
     rows = [
         [
             *(token[field] for field in ("id", "name", "user", "project")),
+            "yes" if token["portal"] else None,
+            *(age(token[field]) for field in ("created_at", "last_used_at", "expires_at", "revoked_at")),
             "yes" if token.get("only_project") else None,
             token.get("scope"),
-            "yes" if token["portal"] else None,
             token.get("made_with"),
-            *(age(token[field]) for field in ("created_at", "last_used_at", "expires_at", "revoked_at")),
         ]
         for token in found
     ]
-    facts = ["id", "name", "user", "project", "tied", "scope", "portal", "made with"]
-    return print_table([*facts, "created", "used", "expires", "revoked"], rows)
+    facts = ["id", "name", "user", "project", "portal", "created", "used", "expires", "revoked"]
+    return print_table([*facts, "tied", "scope", "made with"], rows)
 
 
 @tokens.command()

@@ -15,6 +15,7 @@ from jcs_common.formats.comparing import describe_number
 from jcs_common.formats.quantities import describe_size, format_duration
 
 _TASK_FACTS = ("id", "name", "state", "description", "project", "queue", "priority", "user")
+_ATTEMPT_COLUMNS = ("number", "state", "cluster", "nodes", "exit_code", "external_id")
 _LABEL_WIDTH = 13
 _METRICS_IN_A_ROW = 3
 
@@ -27,20 +28,21 @@ def print_task(client: Client, task: Object, only_job: Object | None) -> None:
         "source": _describe_source(task.get("source")),
     }
     _print_facts(facts | (_job_facts(only_job) if only_job else {}))
-    _print_warnings(task)
-    if only_job and only_job["attempts"]:
-        _print_attempts(only_job)
     print()
     print_jobs(task["jobs"], task["sweeps"])
+    if only_job and only_job["attempts"]:
+        _print_attempts(only_job)
     print_searches(client, task["sweeps"])
+    _print_warnings(task)
 
 
 def print_job(job: Object, task: Object) -> None:
-    print(describe_job(job), end="\n\n")
-    _print_facts({"source": _describe_source(task.get("source")), **_job_facts(job)})
-    _print_warnings(job)
+    print(describe_job(job))
     if not job.get("cached_from"):
         _print_attempts(job)
+    print()
+    _print_facts({"source": _describe_source(task.get("source")), **_job_facts(job)})
+    _print_warnings(job)
 
 
 def print_jobs(jobs: list[Object], sweeps: list[Object]) -> None:
@@ -154,10 +156,9 @@ def _print_attempts(job: Object) -> None:
     for each in job["attempts"]:
         is_over = job["state"] in FINAL or each is not job["attempts"][-1]
         ran = _duration(each["timestamps"]["started"], each["timestamps"]["finished"], is_over)
-        place = [each["cluster"], each.get("external_id"), each["nodes"]]
-        rows.append([each["number"], each["state"], *place, ran, each["exit_code"], each["message"]])
+        rows.append([*(each.get(column) for column in _ATTEMPT_COLUMNS), ran, each["message"]])
     print()
-    print_table(["number", "state", "cluster", "external_id", "nodes", "ran", "exit_code", "message"], rows)
+    print_table([*_ATTEMPT_COLUMNS, "ran", "message"], rows)
     for each in job["attempts"]:
         if each["partial_output"]:
             print(f"\nAttempt {each['number']} {_describe_left(each['partial_output'])}")

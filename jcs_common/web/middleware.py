@@ -65,14 +65,14 @@ class _WatchedQuery(QueryDict):
 
 
 class IgnoredParametersMiddleware(MiddlewareMixin):
-    """Names the query parameters that a GET never read. Refusing them would break programs that send some today."""
+    """Names the query parameters that a route never read. Refusing them would break programs that send some today."""
 
     def process_request(self, request: HttpRequest) -> None:
-        if request.method == "GET" and request.path_info.startswith("/api/v1/") and request.GET:
+        if request.path_info.startswith("/api/v1/") and request.GET:
             request.GET = _WatchedQuery(request.GET.urlencode())  # type: ignore[assignment]
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
-        query = request.GET if response.status_code == 200 else None
+        query = request.GET if response.status_code < 300 else None
         if isinstance(query, _WatchedQuery) and (ignored := [name for name in query if name not in query.read]):
             response["JCS-Ignored-Parameters"] = ", ".join(quote(name[:100]) for name in ignored[:20])
         return response

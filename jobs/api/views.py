@@ -123,7 +123,6 @@ class TaskViewSet(mixins.RetrieveModelMixin, viewsets.GenericViewSet[Task]):
     @action(["POST"], detail=True)
     def retry(self, request: Request, pk: str) -> Response:
         """Run again what did not succeed."""
-        check_query(request, "project", "members", "sweep")
         if (name := request.query_params.get("sweep")) is None:
             return self._change(requests.retry)
         return self._change(lambda task, by: requests.retry(task, by, by_name(task.sweeps.all(), name)))

@@ -38,7 +38,9 @@ def submit(caller: Caller, data: Any, project_name: str | None = None, idempoten
     def project() -> Project:
         return caller.project_to_change(data.get("project"), project_name, "task")
 
-    return once(caller, idempotency_key, data, make, project)
+    # The client adds these remarks by itself, so they may differ between two submits of the same task.
+    asked = {key: data[key] for key in data.keys() - {"source", "warnings"}} if isinstance(data, dict) else data
+    return once(caller, idempotency_key, asked, make, project)
 
 
 def once(

@@ -84,7 +84,7 @@ def test_hold_why_release_cancel_and_retry(system, puppet):
     puppet.let_go()
     system.jcs("retry", "steered", "--wait")
 
-    assert [row.split()[1] for row in system.jcs("show", "steered/main").stdout.splitlines()[-2:]] == [
+    assert [row.split()[1] for row in system.jcs("show", "steered/main").stdout.splitlines()[3:5]] == [
         "cancelled",
         "succeeded",
     ]

@@ -1,7 +1,9 @@
 """A home that a release made opens whole, with its jobs in flight."""
 
+import re
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.contract.sites.ray import options_of
@@ -10,6 +12,7 @@ from tests.support.files import read_tree, write_tree
 from tests.support.releases import RELEASES, source_of
 from tests.support.repositories import repository
 from tests.support.system import System
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.clusters, pytest.mark.timeout(400)]
 
@@ -26,7 +29,7 @@ def upgrade(system):
     system.start()
 
 
-def test_jobs_that_wait_stop_or_have_ended_go_on_from_there_after_an_upgrade(system, puppet):
+def test_services_and_jobs_that_wait_stop_or_have_ended_go_on_from_there_after_an_upgrade(system, puppet, serve):
     client = system.client
     client.apply({"kind": "Queue", "name": "later", "status": "paused"})
     succeeded, failed = (client.wait(client.run(command), 60) for command in ("echo done", "exit 3"))
@@ -36,9 +39,13 @@ def test_jobs_that_wait_stop_or_have_ended_go_on_from_there_after_an_upgrade(sys
     stopping = client.run(puppet.command(first="trap : TERM"), grace="5m")
     puppet.await_start()
     assert client.cancel(stopping)["jobs"][0]["state"] == "stopping"
+    served = serve()
+    (before,) = served.ready()
 
     upgrade(system)
-    client = system.client
+    client = served.client = system.client
+    assert [each["job"] for each in served.ready()] == [before["job"]]
+    psutil.Process(served.call().json()["pid"]).kill()
     client.apply({"kind": "Queue", "name": "later", "status": "open"})
     client.release(held)
     client.retry(failed)
@@ -48,6 +55,7 @@ def test_jobs_that_wait_stop_or_have_ended_go_on_from_there_after_an_upgrade(sys
     assert client.logs(succeeded) == "done\n"
     assert [each["exit_code"] for each in client.job(client.wait(failed, 60)["jobs"][0])["attempts"]] == [3, 3]
     assert (client.wait(stopping, 60)["state"], puppet.starts) == ("cancelled", 1)
+    eventually(lambda: served.call().json().get("job") not in (None, before["job"]), explain=served.show)
 
 
 def check_a_round_trip(system, name, env):
@@ -94,7 +102,10 @@ def as_a_sites_own(drivers, folder):
         f"site_slurm/{name}": text.replace("clusters.drivers.slurm", "site_slurm").replace('script("slurm")', script)
         for name, text in own.items()
     }
-    files["site_slurm/__init__.py"] = "from clusters.reach import Location\nfrom jcs_common.schema import Schema\n"
+    # With all that the release's drivers and shells took from the rest of JCS.
+    theirs = "".join(path.read_text() for each in (drivers, drivers.with_name("shells")) for path in each.rglob("*.py"))
+    imports = re.findall(r"(?m)^from (?:jcs_common|clusters\.reach)\S* import \w.*\n", theirs)
+    files["site_slurm/__init__.py"] = "".join(imports)
     files["site_slurm-0.dist-info/METADATA"] = "Name: site-slurm\nVersion: 0\n"
     files["site_slurm-0.dist-info/entry_points.txt"] = "[jcs.drivers]\nsite = site_slurm.driver:SlurmDriver\n"
     return str(write_tree(folder, files))

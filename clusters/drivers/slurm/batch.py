@@ -59,9 +59,12 @@ def minutes(launch: Launch) -> int:
     return ceil((launch.time_limit or 0) / 60)
 
 
-def sbatch_command(launch: Launch, root: str, cluster_options: Mapping[str, Any], memory: int) -> list[str]:
+def sbatch_command(
+    launch: Launch, root: str, cluster_options: Mapping[str, Any], memory: int | None = None
+) -> list[str]:
     """Users' text goes in arguments, never in #SBATCH lines."""
     wanted, options = launch.resources, {**cluster_options, **launch.options}
+    memory = wanted.memory if memory is None else memory
     gres = [":".join([kind, *each.types[:1], str(each.count)]) for kind, each in wanted.accelerators.items()]
     tasks = launch.tasks_per_node if launch.mode == LaunchMode.ONCE else 1
     flags = {

@@ -24,6 +24,7 @@ def test_a_repeated_key_gives_the_same_task(api):
         assert submit(api) == first
         assert submit(api, "command: 'true'\nname: once") == first
         assert submit(api, path="tasks/?project=default") == first
+        assert submit(api, TASK | {"source": {"dirty": True}, "warnings": [{"code": "new", "message": "x"}]}) == first
 
 
 def test_a_key_with_another_request_is_a_conflict(api):

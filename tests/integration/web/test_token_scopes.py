@@ -124,7 +124,8 @@ def test_a_cascade_reaches_all_that_descend_from_a_token_even_through_a_revoked_
 
     api.call("DELETE", f"tokens/{child.token['id']}/", status=204)
     assert revoked() == {"child"}
-    assert refusal(api, "DELETE", f"tokens/{leaked.token['id']}/?cascad=true")[0] == "unknown_key"
+    misspelt = api.http.delete(f"/api/v1/tokens/{leaked.token['id']}/?cascad=true")
+    assert (misspelt["JCS-Ignored-Parameters"], revoked()) == ("cascad", {"leaked", "child"})
     api.call("DELETE", f"tokens/{leaked.token['id']}/?cascade=true", status=204)
 
     assert revoked() == {"leaked", "child", "grandchild"}
