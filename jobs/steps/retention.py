@@ -9,11 +9,12 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, ProtectedError, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 
+from clusters.models import ClusterStatus, Health
 from jcs_common.formats.packing import Background
 from jobs import checkpoints
 from jobs.models import Attempt, AttemptLog, Checkpoint, CheckpointFolder, PastUsage, Task
 from jobs.models.totals import TOTALS
-from jobs.states import Phase
+from jobs.states import Phase, Reason
 from jobs.steps import batches
 from jobs.transitions.unit_of_work import transition
 from storage.models import Store
@@ -51,7 +52,10 @@ def expire_tasks(cutoff: datetime) -> None:
     keeps_checkpoint = Q(left_checkpoint=True, ended_at__gt=Now() - _checkpoints_kept())
     is_stored = Exists(Checkpoint.objects.filter(job__task=OuterRef("pk")))
     keeps_checkpoint |= Q(checkpoint_folder__is_wanted=True)
-    needed = Attempt.objects.filter(~Q(phase=Phase.CLOSED) | keeps_checkpoint, job__task=OuterRef("pk"))
+    # One that was written off may still run. Once its cluster is back, the orphan sweep stops it only if it is known.
+    is_away = Q(cluster__status=ClusterStatus.OFFLINE) | Q(cluster__health=Health.UNREACHABLE)
+    may_run = ~Q(phase=Phase.CLOSED) | (Q(reason__in=[Reason.LOST, Reason.CLUSTER_UNREACHABLE]) & is_away)
+    needed = Attempt.objects.filter(may_run | keeps_checkpoint, job__task=OuterRef("pk"))
     expired = Task.objects.filter(~Exists(needed), ~is_stored, finished_at__lt=cutoff).order_by("pk")
     after = 0
     while ids := _next_batch(expired.filter(pk__gt=after)):

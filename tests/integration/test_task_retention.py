@@ -5,9 +5,12 @@ import pytest
 from django.db.models import F
 
 from jobs.models import Attempt, Task
-from jobs.steps import tidy
+from jobs.services.operate import write_off
+from jobs.steps import sync, tidy
 from storage.models import Store
+from tests.integration.harness import cluster
 from tests.support.files import read_tree
+from tests.support.waiting import eventually
 
 DAY = timedelta(days=1)
 
@@ -61,3 +64,17 @@ def test_a_task_stays_while_a_cluster_keeps_its_work(scheduler, tidy_later):
 
     assert tidy_later(2) == ["checkpoint", "output"]
     assert tidy_later(7) == ["output"]
+
+
+def test_a_written_off_attempt_is_kept_until_its_cluster_can_stop_it(scheduler, api, puppet, settings, tidy_later):
+    settings.JCS_FAULT_RETRIES = 0
+    scheduler.reach(api.start(puppet.command(), name="lost"), "running")
+    puppet.await_start()
+    api.call("PATCH", "clusters/local/", {"status": "offline"})
+    write_off(Attempt.objects.get(), "admin")
+
+    assert tidy_later(2) == ["lost"]
+
+    api.call("PATCH", "clusters/local/", {"status": "online"})
+    eventually(lambda: sync.sync(cluster()) or not puppet.is_running)
+    assert tidy_later(2) == []
