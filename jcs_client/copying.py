@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from jcs_client.sessions import Session
 
 Count = Callable[[int, int], None]  # Takes the bytes that are done, and those that are known of.
+OnChanged = Callable[[Path], None]  # Takes a file that was written to while it was read.
 # What GNU tar says of things that are usual in a running job.
-_HARMLESS = (b"file changed as we read it", b"File removed before we read it", b"socket ignored")
+_CHANGED = b": file changed as we read it"
+_HARMLESS = (_CHANGED, b"File removed before we read it", b"socket ignored")
 # After these, some files are missing and the others are whole.
 _LEFT_OUT = (b"Permission denied", b"Exiting with failure status due to previous errors")
 _ERRORS_KEPT, _LONGEST_LINE = 2000, 1 << 14
@@ -31,11 +33,14 @@ class _Errors:
     def __init__(self) -> None:
         self._kept = self._rest = b""
         self._has_harmless = self._has_damage = False
+        self.changed: list[str] = []
 
     def add(self, data: bytes) -> None:
         *lines, rest = (self._rest + data).split(b"\n")
         self._rest = rest[-_LONGEST_LINE:]
         for line in lines:
+            if line.endswith(_CHANGED):
+                self.changed.append(os.fsdecode(line.removesuffix(_CHANGED).partition(b": ")[2]))
             if line.endswith(_HARMLESS):
                 self._has_harmless = True
             else:
@@ -83,7 +88,7 @@ def place_for(target: Path, name: str, is_folder_meant: bool) -> Path:
     return target
 
 
-def download(session: "Session", place: Path, count: Count) -> None:
+def download(session: "Session", place: Path, count: Count, on_changed: OnChanged) -> None:
     """What arrives is put in its place only once it is all there."""
     if place.exists() and not (place.is_file() or place.is_dir()):
         raise BadInput(f"{place} is neither a file nor a folder.")
@@ -102,6 +107,9 @@ def download(session: "Session", place: Path, count: Count) -> None:
             errors.check(session.exit_code)
         for new, old in list(_moves(copy, place)):
             new.replace(old)
+    for name in errors.changed:
+        if not (path := place / name if place.is_dir() else place).is_dir():  # tar says it of folders too.
+            on_changed(path)
     errors.check(session.exit_code)
 
 
@@ -157,13 +165,13 @@ def _moves(new: Path, place: Path) -> Iterator[tuple[Path, Path]]:
         yield new, place
 
 
-def upload(session: "Session", source: Path, count: Count) -> None:
+def upload(session: "Session", source: Path, count: Count, on_changed: OnChanged) -> None:
     errors = _Errors()
-    session.feed_from(gathered(_archive(Path(os.path.realpath(source)), count)))
+    session.feed_from(gathered(_archive(Path(os.path.realpath(source)), count, on_changed)))
     errors.check(session.relay(_drop, errors.add))
 
 
-def _archive(source: Path, count: Count) -> Iterator[bytes]:
+def _archive(source: Path, count: Count, on_changed: OnChanged) -> Iterator[bytes]:
     """The source as `item`, and then the file `whole`, by which the job knows that nothing is missing."""
     done, total = 0, sum(found.st_size for _, _, found in _walk(source) if stat.S_ISREG(found.st_mode))
     for path, name, found in _walk(source):
@@ -186,6 +194,8 @@ def _archive(source: Path, count: Count) -> Iterator[bytes]:
                     left, done = left - len(data), done + len(data)
                     count(done, total)
                     yield data
+                if os.fstat(file.fileno()).st_mtime_ns != found.st_mtime_ns:
+                    on_changed(path)
             yield bytes(-info.size % tarfile.BLOCKSIZE)
     yield _header(tarfile.TarInfo("whole")) + END
 

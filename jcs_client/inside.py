@@ -33,16 +33,35 @@ class InsideCalls(TaskCalls):
             code = session.relay(output.extend, errors.extend)
         return subprocess.CompletedProcess(command, code, bytes(output), bytes(errors))
 
-    def copy_from(self, job: Ref, path: str, target: str | os.PathLike[str], *, rank: int = 0) -> Path:
-        """Copy a file or a folder out of the job. Returns where it is: inside `target`, if that is a folder."""
+    def copy_from(
+        self,
+        job: Ref,
+        path: str,
+        target: str | os.PathLike[str],
+        *,
+        rank: int = 0,
+        on_changed: copying.OnChanged = lambda _: None,
+    ) -> Path:
+        """Copy a file or a folder out of the job. Returns where it is: inside `target`, if that is a folder.
+
+        `on_changed` gets each file that the job wrote to meanwhile.
+        """
         with local_errors():
             is_folder_meant = os.fspath(target).endswith(("/", os.sep))
             place = copying.place_for(Path(target), posixpath.basename(path.rstrip("/")), is_folder_meant)
             with self.session(job, "download", rank=rank, path=path) as session:
-                copying.download(session, place, self._count_copy)
+                copying.download(session, place, self._count_copy, on_changed)
         return place
 
-    def copy_to(self, job: Ref, source: str | os.PathLike[str], path: str = ".", *, rank: int = 0) -> None:
+    def copy_to(
+        self,
+        job: Ref,
+        source: str | os.PathLike[str],
+        path: str = ".",
+        *,
+        rank: int = 0,
+        on_changed: copying.OnChanged = lambda _: None,
+    ) -> None:
         """Copy a file or a folder into the job: inside `path`, if that is a folder."""
         with local_errors():
             if not ((local := Path(source)).is_dir() or local.is_file()):
@@ -50,7 +69,7 @@ class InsideCalls(TaskCalls):
             name = os.path.basename(os.fspath(source).rstrip("/" + os.sep))
             name = "." if name in ("", "..") else name
             with self.session(job, "upload", rank=rank, path=path, name=name) as session:
-                copying.upload(session, local, self._count_copy)
+                copying.upload(session, local, self._count_copy, on_changed)
 
     @contextmanager
     def forward(

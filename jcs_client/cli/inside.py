@@ -129,9 +129,13 @@ def cp(
         raise BadInput("Exactly one of the two must be in a job, like train:runs. Write a local a:b as ./a:b.")
     with showing(client := connect(project)):
         if there:
-            client.copy_from(*there, target, rank=rank)
+            client.copy_from(*there, target, rank=rank, on_changed=_warn_of_change)
         elif back:
-            client.copy_to(back[0], source, back[1], rank=rank)
+            client.copy_to(back[0], source, back[1], rank=rank, on_changed=_warn_of_change)
+
+
+def _warn_of_change(file: os.PathLike[str]) -> None:
+    note(f"Warning: {plain(file)} changed while it was copied. The copy may mix old and new content.")
 
 
 def _in_job(argument: str) -> tuple[str, str] | None:

@@ -172,6 +172,19 @@ def test_a_folder_whose_file_shrank_in_the_job_replaces_nothing(system, task, tm
     assert read_tree(kept) == {"model": (b"good", False)}
 
 
+def test_a_file_that_is_rewritten_during_a_copy_is_named(system, task, tmp_path):
+    system.client.exec(task, "mkdir busy; truncate -s 100M busy/model")
+    client, model, changed = Client(system.url, system.bearer["Authorization"].split()[1]), tmp_path / "busy/model", []
+    rewrite = functools.cache(lambda: system.client.exec(task, "printf x | dd of=busy/model conv=notrunc"))
+    client.on_progress = lambda _: rewrite()
+
+    client.copy_from(task, "busy", tmp_path, on_changed=changed.append)
+    client.on_progress = lambda _: model.touch()
+    client.copy_to(task, model, "busy", on_changed=changed.append)
+
+    assert changed == [model, model]
+
+
 def test_the_gateway_leaves_closing_to_a_client_that_may_still_have_output_to_read(system, task):
     with system.client.session(task, "exec", command=["true"]) as session:
         assert session.relay(print, print) == 0
