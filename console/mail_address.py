@@ -1,6 +1,7 @@
 """A user sets where their own mail goes."""
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin, messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -28,7 +29,7 @@ def mail_address_view(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         try:
             with transaction.atomic():
-                users.change_user(user, users.UserChanges.parse(form.cleaned_data), user)
+                users.change_user(user, users.UserChanges.parse(form.cleaned_data, settings.JCS_LIMITS), user)
         except UserError as refusal:
             form.add_error("email", str(refusal))
         else:

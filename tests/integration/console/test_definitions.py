@@ -242,6 +242,3 @@ def test_a_store_with_only_logs_is_not_pointed_at_an_empty_folder(api, scheduler
     refused = refusal(api, "PATCH", "stores/logs/", {"url": str(tmp_path / "new")})
 
     assert refused[1:] == ("url", f"{tmp_path}/new does not hold this store's logs. Move or copy them there first.")
-    for log in (path for path in (tmp_path / "old/logs").rglob("*") if path.is_file()):
-        log.unlink()
-    assert api.call("PATCH", "stores/logs/", {"read_only": True})["read_only"]

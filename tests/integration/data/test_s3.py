@@ -130,3 +130,12 @@ def test_a_worker_moves_the_data_for_a_cluster_that_cannot(round_trip, tmp_path,
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
 
     assert round_trip() == (False, False)
+
+
+@pytest.mark.parametrize("place", ["s3-by-worker"], indirect=True)
+def test_the_way_to_a_bucket_can_change_though_its_logs_have_expired(scheduler, api, store):
+    scheduler.run("echo hello")
+    (log,) = (name for name in store.names() if "/logs/" in name)
+    store.delete(log)
+
+    assert api.call("PATCH", "stores/tested/", {"region": "moon-1"})["region"] == "moon-1"
