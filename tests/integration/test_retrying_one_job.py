@@ -41,4 +41,4 @@ def test_what_needs_a_sweep_comes_back_with_its_last_member(api):
 
     assert states(api) == "queued queued waiting cancelled"
     assert refusal(api, "POST", "tasks/t/retry/?sweep=swept", status=409)[0] == "nothing_to_retry"
-    assert "Did you mean 'sweep'?" in refusal(api, "POST", "tasks/t/retry/?swep=swept")[2]
+    assert api.http.post("/api/v1/tasks/t/retry/?swep=swept")["JCS-Ignored-Parameters"] == "swep"
