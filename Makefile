@@ -22,7 +22,7 @@ up: .venv/.demo-installed
 	@$(ACTIVE) $(BIN)/jcs up --home "$(DEMO_HOME)" --port $(PORT)
 
 test: lint
-	$(PYTEST) $(if $(MARKS),-m '$(MARKS)') --numprocesses 2
+	$(PYTEST) --numprocesses 2
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ def test_a_team_is_set_up_and_accounted_for_from_the_command_line(system, receiv
         "JCS_URL": system.url,
         "JCS_TOKEN": system.jcs("token", "create", "t", "--user", "tess", "--expires-in", "2d").stdout.strip(),
     }
-    system.jcs("run", "--wait", "--name", "first", "--", "true", env=tess)
+    system.jcs("run", "--wait", "--name", "first", "--cluster", "teams", "--", "true", env=tess)
 
     assert eventually(lambda: receiver.events(secret))[0]["data"]["name"] == "first"
     (row,) = csv.DictReader(system.jcs("usage", "--csv", "--by", "user,cluster", env=tess).stdout.splitlines())
