@@ -51,7 +51,10 @@ class Site:
         return self.driver.poll([ref]).get(ref.key, Observation(Status.UNKNOWN))
 
     def reach(self, ref, status):
-        return eventually(lambda: (seen := self.see(ref)).status == status and seen, explain=lambda: self.see(ref))
+        return eventually(
+            lambda: (seen := self.see(ref)).status == status and seen,
+            explain=lambda: f"{self.see(ref)} Its log ends: {self.log(ref)[-2000:]}",
+        )
 
     def finish(self, ref):
         return self.reach(ref, Status.FINISHED)
