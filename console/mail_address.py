@@ -31,7 +31,7 @@ def mail_address_view(request: HttpRequest) -> HttpResponse:
             with transaction.atomic():
                 users.change_user(user, users.UserChanges.parse(form.cleaned_data, settings.JCS_LIMITS), user)
         except UserError as refusal:
-            form.add_error("email", str(refusal).removeprefix("email: "))
+            form.add_error("email", refusal.problems[0].detail)
         else:
             messages.success(request, f"Your mail goes to {user.email}." if user.email else "You get no mail.")
             return redirect("admin:index")

@@ -52,7 +52,7 @@ class MetricCalls(TaskCalls):
         if part and not is_sweep:
             jobs = [self.job(f"{task['id']}/{part}")]
         else:
-            jobs = self.jobs(task, sweep=part or None)[::-1]
+            jobs = self._list("jobs/", project=task["project"], task=task["id"], sweep=part or None)[::-1]
         for job in map(self._with_metrics, jobs):
             sweep = sweep_of(job, task)
             is_undrawn = objective_of(sweep) and not job["params"]

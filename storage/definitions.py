@@ -82,10 +82,10 @@ class StoreDefinition(Definition[Store, StoreSpec]):
 
     def try_out(self, spec: StoreSpec) -> None:
         row = Store.objects.filter(name=spec.name).first() or Store(name=spec.name)
-        before = row.url, row.access, row.read_only
+        before, place = (row.url, row.access, row.read_only), (row.url, row.access.get("endpoint"))
         _fill(row, spec)
         if (row.url, row.access, row.read_only) != before:
-            _adopt(row, has_moved=(row.url, row.access.get("endpoint")) != (before[0], before[1].get("endpoint")))
+            _adopt(row, has_moved=(row.url, row.access.get("endpoint")) != place)
 
     def write(self, row: Store, spec: StoreSpec) -> None:
         projects = all_by_name(Project.objects.all(), spec.default_for, "default_for")
