@@ -22,8 +22,9 @@ RAY_BIN = CACHE / "ray/bin"
 TORCH_BIN = CACHE / "torch/bin"
 APPS_BIN = CACHE / "apps/bin"
 # A cluster's setup. The labs run as root, and keep to loopback.
+# Open MPI 5.0's daemon can miss the end of a rank that a thread of its own has only just forked, and then never exits.
 WITH_TORCH = f"""export PATH={TORCH_BIN}:$PATH GLOO_SOCKET_IFNAME=lo
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"""
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PRTE_MCA_odls_base_max_threads=0"""
 
 DEBIAN_PACKAGES = {
     "every lab": ["iproute2", "mount", "openssl", "socat", "util-linux"],
