@@ -249,7 +249,7 @@ class Driver(ABC):
     needs_workdir: ClassVar[bool] = True
     longest_poll: ClassVar[float] = 5  # The longest interval between polls of an attempt, in seconds.
     has_login_shells: ClassVar[bool] = False  # Its jobs read the account's profile.
-    notifies_on_exit: ClassVar[bool] = False  # The wrappers run on this machine, and write to `wake_fifo`.
+    tells_ends: ClassVar[bool] = False  # The wrappers run on this machine, and write to `wake_fifo`.
 
     def __init__(self, config: ClusterConfig) -> None:
         """Must not contact the cluster, because every step creates a new driver."""

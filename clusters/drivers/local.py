@@ -20,7 +20,7 @@ _MASTER_PORTS = range(20000, 30000)
 
 
 class LocalDriver(DetachedDriver):
-    notifies_on_exit = True
+    tells_ends = True
 
     @classmethod
     def abilities(cls, config: ClusterConfig) -> Abilities:

@@ -87,7 +87,7 @@ def poll(cluster: Cluster, reader: MetricsReader | None = None) -> None:
     pause = timedelta(seconds=cluster.poll_every or driver.longest_poll)
     is_round = bool(sql.rows(_START_ROUND, cluster=cluster.pk, pause=pause))
     # A remote call costs about the same for all attempts as for one.
-    together = not driver.notifies_on_exit
+    together = not driver.tells_ends
     ages = dict(sql.rows(_TAKE_DUE, cluster=cluster.pk, pause=pause, only_rounds=only_rounds, together=together))
     # Jobs that end at once are spared the query.
     may_measure = is_round or (not only_rounds and max(ages.values(), default=timedelta()) >= _WORTH_MEASURING)

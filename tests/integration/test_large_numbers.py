@@ -48,7 +48,7 @@ def test_a_large_pass_takes_a_line_in_order_past_its_first_pages(scheduler, api,
 def test_a_young_remote_job_is_polled_between_ticks_and_takes_no_old_one_along(scheduler, api, monkeypatch):
     asked, timers = [], []
     running = Observation(Status.RUNNING, "handle")
-    monkeypatch.setattr(LocalDriver, "notifies_on_exit", False)
+    monkeypatch.setattr(LocalDriver, "tells_ends", False)
     monkeypatch.setattr(
         LocalDriver,
         "poll",
