@@ -1,23 +1,25 @@
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 
 from django.db import transaction
 
 from clusters.health import explain
+from clusters.models import Cluster
 from jcs_common.db import database, sql
 from jcs_common.db.definitions import lock_definitions
 from jobs import celery_tasks, snapshots
 from jobs.backlogs import queued_backlogs
 from jobs.models import BacklogWait, Job
 from jobs.placement.planner import plan
+from jobs.placement.snapshot import Allocation
 from jobs.placement.strategies import Wait
 from jobs.states import JobState, Reason
 from jobs.steps.batches import BATCH, log_failure, together_or_singly
 from jobs.transitions import placing, preempting
-from jobs.transitions.unit_of_work import transition
+from jobs.transitions.unit_of_work import lock_tasks_of_jobs, transition
 
 _RETRY_AFTER_ERROR = timedelta(seconds=30)
 _MOST_IN_A_PASS = 1000
@@ -34,7 +36,7 @@ def place_and_rest() -> None:
 def place() -> bool:
     """Run one pass. Returns whether it placed some jobs, but fewer than its limit."""
     lock_definitions()  # So that no other pass hands out the same capacity.
-    backlogs = queued_backlogs(_postpone)
+    backlogs = queued_backlogs(_postpone_after_commit)
     # Stored shares count as use, so a pass must clear them even when nothing waits.
     if not (backlogs or snapshots.stalled_jobs() or snapshots.stored_scheduler_state().shares):
         _store_waits({})
@@ -45,7 +47,7 @@ def place() -> bool:
     limit = min(max(BATCH, snapshot.held // 10), _MOST_IN_A_PASS)
     decided = plan(snapshot, backlogs, limit)
     placed = decided.placed
-    together_or_singly(list(placed), lambda ids: placing.place({job: placed[job] for job in ids}, clusters), _postpone)
+    _start(placed, clusters)
     if decided.moves:  # After the commit, since a second round of task locks could deadlock.
         database.after_commit(placing.start_moves, decided.moves)
     if decided.victims:
@@ -57,6 +59,15 @@ def place() -> bool:
     return 0 < len(placed) < limit
 
 
+def _start(placed: Mapping[int, Allocation], clusters: Mapping[str, Cluster]) -> None:
+    def start(ids: Sequence[int]) -> None:
+        if len(ids) < len(placed):  # The batch has failed. Job by job, tasks would be locked out of order.
+            lock_tasks_of_jobs(placed.keys())
+        placing.place({job: placed[job] for job in ids}, clusters)
+
+    together_or_singly(list(placed), start, _postpone_after_commit)
+
+
 def _store_waits(waits: Mapping[str, Wait]) -> None:
     rows = sql.rows("SELECT scheduling_key, reason, message FROM jobs_backlogwait")
     stored = {key: Wait(Reason(reason), message) for key, reason, message in rows}
@@ -64,6 +75,10 @@ def _store_waits(waits: Mapping[str, Wait]) -> None:
         BacklogWait.objects.filter(scheduling_key__in=outdated).delete()
     fresh = (BacklogWait(key, wait.reason, wait.message) for key, wait in waits.items() if stored.get(key) != wait)
     BacklogWait.objects.bulk_create(fresh)
+
+
+def _postpone_after_commit(job_id: int, error: Exception) -> None:
+    database.after_commit(_postpone, job_id, error)
 
 
 def _postpone(job_id: int, error: Exception) -> None:

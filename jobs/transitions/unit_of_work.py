@@ -61,6 +61,11 @@ def transition(task_ids: Iterable[int], actor: str = "") -> AbstractContextManag
     return _transition("%(ids)s", list(task_ids), actor)
 
 
+def lock_tasks_of_jobs(ids: Collection[int]) -> None:
+    """For a transaction that will make several transitions."""
+    sql.rows(_LOCK_TASKS.format(ids=_TASKS_OF_JOBS), ids=ids)
+
+
 @contextmanager
 def queued_jobs_transition(ids: Collection[int]) -> Iterator[tuple["UnitOfWork", list[Job]]]:
     """Yields those of the jobs that are still queued."""

@@ -1,14 +1,19 @@
 """Quotas, shares, reservations and strategies, from the API down."""
 
+from contextlib import ExitStack
+
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from clusters.models import Cluster
-from jobs.models import Attempt, Installation, Job
+from jobs.models import Attempt, Installation, Job, Task
 from jobs.steps import launch, place
+from jobs.transitions import placing
 from storage.transfers import staging
+from tests.integration.data.helpers import is_anyone_waiting_for_a_lock, meanwhile
 from tests.integration.harness import cluster
 from tests.integration.web.helpers import at_once, check_refusals, project_with, push
+from tests.support.waiting import eventually
 
 
 def queue(api, name="default", **fields):
@@ -187,6 +192,27 @@ def test_a_job_whose_requirements_cannot_be_read_holds_up_no_other(scheduler, ap
     assert scheduler.run("true")["state"] == "succeeded"
     assert (api.job(bad)["state"], api.job(bad)["reason"]) == ("queued", "delayed")
     assert (why(api, bad)["reason"], why(api, bad)["clusters"]) == ("delayed", [])
+
+
+@pytest.mark.parametrize("fault", ["unreadable", "batch"])
+def test_a_pass_that_meets_a_fault_still_locks_tasks_in_order(scheduler, api, monkeypatch, fault):
+    first, later = api.start("true"), api.start("true", priority="high", resources={"cpu": 2})
+    stored, together = Job.objects.filter(pk=later["id"]), placing.place
+    if fault == "unreadable":
+        stored.update(requirements=stored.get().requirements | {"min_format": 99})
+    else:
+        monkeypatch.setattr(placing, "place", lambda jobs, on: together(jobs, on) if len(jobs) == 1 else 1 / 0)
+
+    with ExitStack() as threads, transaction.atomic():
+        Task.objects.select_for_update().get(pk=first["task"])
+        threads.enter_context(meanwhile(place.place))
+        eventually(is_anyone_waiting_for_a_lock)
+        Task.objects.select_for_update(nowait=True).get(pk=later["task"])
+
+    assert [api.job(each)["state"] for each in (first, later)] == [
+        "staging",
+        "staging" if fault == "batch" else "queued",
+    ]
 
 
 def test_keys_that_a_later_version_stored_are_ignored(scheduler, api):
