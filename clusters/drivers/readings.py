@@ -67,7 +67,7 @@ def parse_reading(text: str) -> Reading | None:
         clock=values["clock"],
         cpu_seconds=values["cpu_seconds"],
         memory=_bytes(values["memory"]),
-        peak_memory=_bytes(values["peak_memory"]),
+        peak_memory=_bytes(values["peak_memory"]) or None,  # A peak of 0 means that no process was seen.
         gpu_memory=_bytes(values["gpu_memory"]),
         peak_gpu_memory=_bytes(values["peak_gpu_memory"]),
         gpu_busy_seconds=values["gpu_busy_seconds"] or 0,
