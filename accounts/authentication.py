@@ -72,13 +72,8 @@ class BearerScheme(OpenApiAuthenticationExtension):
         return {"type": "http", "scheme": "bearer", "description": about}
 
 
-def token_of(request: HttpRequest) -> Token | None:
-    token = getattr(request, "auth", None)
-    return token if isinstance(token, Token) else None
-
-
 def caller_of(request: Request) -> Caller:
-    user, token = cast(User, request.user), token_of(request)
+    user, token = cast(User, request.user), tokens.token_of(request)
     project = token.project if token else None
     if token and token.only_project:
         return Caller(user, project, project, is_tied_operator=token.user == user and token.user.is_superuser)

@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
+from django.http import HttpRequest
 from django.utils import timezone
 
 from accounts.models import Project, Scope, Token
@@ -24,6 +25,11 @@ _USE_NOTED_EVERY = timedelta(minutes=1)  # Recording every use would be most of 
 def bearer_of(headers: Mapping[str, str]) -> str | None:
     scheme, _, secret = headers.get("Authorization", "").partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else None
+
+
+def token_of(request: HttpRequest) -> Token | None:
+    token = getattr(request, "auth", None)
+    return token if isinstance(token, Token) else None
 
 
 def out_of_scope(scope: str) -> Forbidden:

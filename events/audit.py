@@ -6,8 +6,8 @@ from typing import Any
 from django.db import models
 from django.http import HttpRequest
 
-from accounts.authentication import token_of
 from accounts.models import Project
+from accounts.tokens import token_of
 from events.models import AuditEntry, subject_of
 from events.models.audit import Channel
 from jcs_common.db.database import storable

@@ -8,9 +8,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import Caller
-from accounts.authentication import BearerAuthentication, PasswordAuthentication, caller_of, token_of
+from accounts.authentication import BearerAuthentication, PasswordAuthentication, caller_of
 from accounts.models import Scope, Token
-from accounts.tokens import check_expiry, issue_token, revoke_token
+from accounts.tokens import check_expiry, issue_token, revoke_token, token_of
 from accounts.users import find_user
 from jcs_common.db import database
 from jcs_common.db.definitions import by_id

@@ -7,7 +7,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from accounts.authentication import PROJECT_PARAMETER, caller_of, in_projects_listed, project_of, token_of
+from accounts.authentication import PROJECT_PARAMETER, caller_of, in_projects_listed, project_of
+from accounts.tokens import token_of
 from gateway.sites.opening import link_to_app, link_to_service
 from jcs_common.db.definitions import by_id, by_name
 from jcs_common.formats.schema import Schema
