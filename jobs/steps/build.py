@@ -37,7 +37,7 @@ from storage.stores.base import StoreUnavailable
 AT_ONCE = 4  # On one cluster, whose login node others share.
 _TRIES = 3
 _MOST_RUNS = 4  # The first, and one after asking for each program.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 5  # Each look costs the login node two sessions.
 _SIGNALLED = 128
 
 
