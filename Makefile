@@ -4,7 +4,7 @@ SEED ?= 1
 BIN := .venv/bin
 # The demo's jobs find scikit-learn through this PATH, which a local cluster passes on.
 ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --constraint requirements-dev.txt
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 # The checks load Django's settings, which would otherwise create the default home.
 SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
@@ -38,13 +38,11 @@ test-slow: .venv/.dev-installed
 
 test-clusters: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
-	$(PYTEST) -m 'clusters and not thorough' --numprocesses 2 tests/integration
-	$(PYTEST) -m 'clusters and not thorough' --numprocesses 2 --timeout 600 --ignore tests/integration --ignore tests/clusters/test_compose.py
-	$(BIN)/pytest -m clusters tests/clusters/test_compose.py
+	$(PYTEST) -m 'clusters and not thorough' --numprocesses 2 --timeout 600
 
 test-thorough: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
-	$(PYTEST) -m thorough --numprocesses 2
+	$(PYTEST) -m thorough --numprocesses 2 --timeout 600
 
 test-compose: .venv/.dev-installed
 	$(BIN)/python -m tests.lab.install
@@ -86,10 +84,13 @@ requirements: .venv/.dev-installed
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("JCS needs Python 3.11 or later: make PYTHON=…")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
-.venv/.demo-installed: .venv/pyvenv.cfg pyproject.toml requirements-dev.txt
-	$(PIP) --editable '.[demo]'
+$(BIN)/uv: | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt uv
+
+.venv/.demo-installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[demo]'
 	@touch $@
 
-.venv/.dev-installed: .venv/pyvenv.cfg pyproject.toml requirements-dev.txt
-	$(PIP) --editable '.[demo,dev]'
+.venv/.dev-installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[demo,dev]'
 	@touch $@ .venv/.demo-installed
