@@ -19,9 +19,11 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_a_search_over_two_clusters_outlasts_a_kill_and_its_best_model_is_served(tmp_path):
+@pytest.mark.parametrize("count", [16, pytest.param(40, marks=pytest.mark.thorough)])
+def test_a_search_over_two_clusters_outlasts_a_kill_and_its_best_model_is_served(tmp_path, count):
     add_clusters, _, compare, serve = (shlex.split(line)[1:] for line in blocks("tuning.md", "sh")[0].splitlines())
     shorter = (ROOT / "examples/digits/tune.yaml").read_text().replace("epochs: 300", "epochs: 12")
+    shorter = shorter.replace("trials: 40", f"trials: {count}")
     noted = f"command: echo $JCS_JOB_NAME >>{tmp_path}/starts; python train.py"
     (tmp_path / "tune.yaml").write_text(shorter.replace("command: python train.py", noted))
     (tmp_path / "src").symlink_to(ROOT / "examples/digits/src")
@@ -30,14 +32,14 @@ def test_a_search_over_two_clusters_outlasts_a_kill_and_its_best_model_is_served
         system.jcs(*add_clusters, cwd=ROOT)
         task = client.submit(tmp_path / "tune.yaml")
 
-        eventually(lambda: client.task(task)["counts"].get("succeeded", 0) > 10, timeout=200)
+        eventually(lambda: client.task(task)["counts"].get("succeeded", 0) > count // 4, timeout=200)
         system.kill_everything()
         system.start()
 
         ended = client.wait(task, timeout=400)
         jobs = {job["name"]: job for job in ended["jobs"]}
-        trials, best = [jobs[f"tune.{n}"] for n in range(40)], ended["sweeps"][0]["best"]
-        assert (ended["state"], len(jobs)) == ("succeeded", 43)
+        trials, best = [jobs[f"tune.{n}"] for n in range(count)], ended["sweeps"][0]["best"]
+        assert (ended["state"], len(jobs)) == ("succeeded", count + 3)
         assert Counter((tmp_path / "starts").read_text().split()) == {job["name"]: 1 for job in trials}
         assert {job["cluster"] for job in trials} == {"demo-a", "demo-b"}
         assert best["value"] == max(job["metrics"]["accuracy"] for job in trials if job["state"] == "succeeded") > 0.9

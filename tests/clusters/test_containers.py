@@ -73,8 +73,9 @@ def site(request, new_config):
         eventually(lambda: not engine.containers(), explain=engine.containers)
 
 
-def on(*sites):
-    return pytest.mark.parametrize("site", sites, indirect=True)
+def on(*sites, thorough=()):
+    others = (pytest.param(each, marks=pytest.mark.thorough) for each in thorough)
+    return pytest.mark.parametrize("site", [*sites, *others], indirect=True)
 
 
 def with_gpus(count):
@@ -260,7 +261,7 @@ def test_a_program_in_apptainers_own_namespaces_is_warned(site):
     assert SAVED in site.warned(f"{TRAINER} | tee log")
 
 
-@on("apptainer on slurm", "podman on local", "docker on ssh")
+@on("apptainer on slurm", "docker on ssh", thorough=["podman on local"])
 def test_a_user_gets_into_the_container(site, system, tmp_path):
     driver = next(name for name, each in DRIVERS.items() if isinstance(site.driver, each))
     with cluster_of(system, site, driver, setup=site.defaults["cluster_setup"]) as name:

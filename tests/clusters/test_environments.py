@@ -14,20 +14,14 @@ from tests.lab.install import WHEELS
 from tests.lab.rootfs import PYTHON
 from tests.support.files import write_tree
 from tests.support.indexes import add_to_index
-from tests.support.system import System
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
 
 FIT = """from sklearn.linear_model import LinearRegression
 print(round(LinearRegression().fit([[0], [1]], [0, 3]).coef_[0]))"""
+NUMPY = {"python": {"requirements": ["numpy"]}, "command": "python -c 'import numpy; print(numpy.arange(3).sum())'"}
 ALPHA = {"python": {"requirements": ["alpha"]}, "command": "python -c 'import alpha; print(alpha.version)'"}
-
-
-@pytest.fixture(scope="module")
-def system(tmp_path_factory):
-    with System(tmp_path_factory.mktemp("system"), JCS_RETRY_DELAY="0s") as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -73,15 +67,17 @@ def test_fifty_jobs_on_slurm_cause_one_build_and_run_without_a_network(
     )
 
 
+@pytest.mark.parametrize("packages", ["NumPy", pytest.param("scikit-learn too", marks=pytest.mark.thorough)])
 def test_the_same_task_runs_on_kubernetes_in_an_image_without_packages(
-    system, add, new_kubernetes_cluster, training, tmp_path
+    system, add, new_kubernetes_cluster, training, tmp_path, packages
 ):
     for file in WHEELS.iterdir():  # The lab's pods reach no index.
         add_to_index(tmp_path / "index", file.name, file.read_bytes())
     cloud = add(**new_kubernetes_cluster(), index_url=(tmp_path / "index").as_uri())
     system.client.apply({"kind": "Image", "name": "python", "reference": PYTHON})
+    task = NUMPY if packages == "NumPy" else training
 
-    job, answer = run(system, training, cloud, image="python", setup="! /usr/bin/python3 -c 'import numpy' 2>&-")
+    job, answer = run(system, task, cloud, image="python", setup="! /usr/bin/python3 -c 'import numpy' 2>&-")
 
     assert (answer, builds_on(system, cloud)[0]["image"], len(job["attempts"])) == ("3", PYTHON, 1)
 

@@ -44,6 +44,7 @@ def test_so_it_is_on_kubernetes_without_a_volume(kubernetes, new_kubernetes_clus
         check_metrics_arrive(site, puppet)
 
 
+@pytest.mark.of_the_wrapper
 def test_only_the_end_of_a_huge_file_is_read_and_nothing_of_an_odd_one(site):
     grow = 'dd if=/dev/null of="$JCS_METRICS" bs=1048576 seek=10000; echo end >>"$JCS_METRICS"'
     commands = [grow, 'mkfifo "$JCS_METRICS"', 'ln -s "$0" "$JCS_METRICS"', "true"]

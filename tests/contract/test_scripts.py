@@ -14,6 +14,7 @@ def result(site, command, **fields):
     return seen.exit_code, [f"{kind}={value}" for kind, value in seen.notes]
 
 
+@pytest.mark.of_the_wrapper
 def test_the_scripts_own_options_hold(site):
     jobs = [
         site.start("false\ntrue", setup="set -euo pipefail"),
@@ -24,12 +25,14 @@ def test_the_scripts_own_options_hold(site):
     assert [(seen.cause, seen.exit_code) for seen in map(site.finish, jobs)] == [(Cause.EXITED, 1)] * 3
 
 
+@pytest.mark.of_the_wrapper
 def test_a_failed_line_and_files_that_would_be_lost_are_noted(site):
     command = "echo start\nsh -c 'exit 3'\nfalse || true\necho weights >'my model.pt'"
 
     assert result(site, command) == (0, ["failed_line=2:3", "new_file=my?model.pt"])
 
 
+@pytest.mark.of_the_wrapper
 def test_another_interpreter_gets_the_script_as_a_file_beside_the_code(site, tmp_path):
     code = write_tree(tmp_path / "code", {"model.py": "NAME = 'net'\n"})
     script = "#!/usr/bin/env python3\nimport model, sys\nprint(model.NAME, sys.argv[1:])"
@@ -39,6 +42,7 @@ def test_another_interpreter_gets_the_script_as_a_file_beside_the_code(site, tmp
     assert log == "net ['--lr=a b']\n"
 
 
+@pytest.mark.of_the_wrapper
 def test_variables_are_put_together_on_the_node_and_the_clusters_setup_wins_over_defaults(site):
     fields = {
         "cluster_setup": "export SCRATCH=/fast THREADS=7",

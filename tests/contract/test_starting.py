@@ -5,6 +5,7 @@ from dataclasses import replace
 from uuid import uuid4
 
 import psutil
+import pytest
 
 from clusters.drivers.base import Cause, Status
 from tests.support.files import write_tree
@@ -18,11 +19,13 @@ def test_a_probe_finds_a_node_with_cpus_and_memory(site):
     assert site.nodes[0].problem == ""
 
 
-def test_the_exit_code_is_reported(site):
-    refs = {code: site.start(f"exit {code}") for code in (0, 127, 143, 255)}
+def test_several_are_submitted_in_one_call_and_each_ones_exit_code_is_reported(site):
+    launches = {code: site.launch(f"exit {code}") for code in (0, 127, 143, 255)}
 
-    for code, ref in refs.items():
-        seen = site.finish(ref)
+    answers = site.driver.submit(list(launches.values()))
+
+    for code, launch in launches.items():
+        seen = site.finish(replace(launch.ref, handle=answers[launch.key].handle))
 
         assert (seen.cause, seen.exit_code) == (Cause.EXITED, code)
         assert seen.started_ago >= seen.finished_ago >= 0
@@ -65,19 +68,7 @@ def test_a_submit_that_arrives_after_clean_up_starts_nothing(site, puppet):
     assert puppet.starts == 1
 
 
-def test_many_are_submitted_and_polled_in_one_call(site):
-    launches = [site.launch(f"exit {code}") for code in range(4)]
-
-    answers = site.driver.submit(launches)
-
-    assert [site.finish(replace(each.ref, handle=answers[each.key].handle)).exit_code for each in launches] == [
-        0,
-        1,
-        2,
-        3,
-    ]
-
-
+@pytest.mark.of_the_wrapper
 def test_a_list_is_the_exact_argv(site):
     assert site.output_of(["printf", "<%s>", *AWKWARD]) == "".join(f"<{word}>" for word in AWKWARD)
 
@@ -110,10 +101,12 @@ def test_the_servers_environment_does_not_reach_a_job(site, monkeypatch):
     assert not any(word in variables for word in ("hunter2", "JCS_HOME", "DJANGO_SETTINGS_MODULE"))
 
 
+@pytest.mark.of_the_wrapper
 def test_setups_run_in_order_in_the_commands_shell(site):
     assert site.output_of("greet", cluster_setup="name=site", setup='greet() { echo "hello $name"; }') == "hello site\n"
 
 
+@pytest.mark.of_the_wrapper
 def test_a_failing_setup_keeps_the_command_from_running(site):
     ref = site.start("echo ran", setup="sh -c 'exit 3'\necho went on")
 
@@ -122,6 +115,7 @@ def test_a_failing_setup_keeps_the_command_from_running(site):
     assert (seen.cause, seen.exit_code, site.log(ref)) == (Cause.SETUP_FAILED, 3, "")
 
 
+@pytest.mark.of_the_wrapper
 def test_a_missing_input_keeps_the_command_from_running(site, puppet):
     seen = site.finish(site.start(puppet.command(), inputs=[site.driver.workdir.copy("0" * 64)]))
 
@@ -150,6 +144,7 @@ def test_a_secret_reaches_the_job_and_is_in_no_argument_or_lasting_file(site, pu
     assert site.shell(f"find attempts/{ref.key} -type f | xargs grep -l {value[5:]} || :") == ""
 
 
+@pytest.mark.of_the_wrapper
 def test_a_bootstrap_script_gets_the_command_and_all_but_the_secrets_as_arguments(site, tmp_path):
     script = write_tree(tmp_path, {"boot": '#!/bin/sh\nprintf \'%s\\0\' "$TOKEN" "$@"\n'}) / "boot"
     script.chmod(0o755)

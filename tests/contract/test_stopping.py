@@ -124,6 +124,7 @@ def test_the_time_limit_warns_and_then_kills(site, puppet):
     assert not puppet.is_running
 
 
+@pytest.mark.of_the_wrapper
 def test_a_command_that_signals_its_own_group_still_reports(site):
     seen = site.finish(site.start("kill -KILL 0"))
 

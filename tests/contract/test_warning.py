@@ -43,12 +43,14 @@ def test_behind_nested_shells_and_a_filter_it_saves_and_the_script_goes_no_furth
     assert site.warned(f"cd . && sh -c '{TRAINER}; echo went on' | tee log\necho went on") == ["ready", SAVED]
 
 
+@pytest.mark.of_the_wrapper
 def test_each_background_program_saves_and_so_does_one_whose_launcher_just_dies(site, code):
     command = f"{TRAINER} & python3 launcher.py & wait; echo went on"
 
     assert site.warned(command, code, programs=2) == ["ready", "ready", SAVED, SAVED]
 
 
+@pytest.mark.of_the_wrapper
 def test_the_time_limit_gives_the_chosen_signal_and_the_scripts_trap_runs_after_the_program(site):
     command = f"trap 'echo trapped; exit' USR1\n{TRAINER} | cat\necho went on"
     ref = site.start_trainer(command, stop_signal=StopSignal.USR1, time_limit=30, grace=27)

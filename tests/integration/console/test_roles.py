@@ -132,28 +132,31 @@ def test_each_role_reads_only_its_pages_and_nothing_of_another_project(zebra):
             assert max(answer.status_code for answer in answers.values()) < 500, name
 
 
+def try_all_that_is_not_offered(browser, row, changed):
+    """`changed` names the models whose rows the user may change."""
+    model, noun = type(row), row._meta.model_name
+    for operation in getattr(admin.site.get_model_admin(model), "operations", ()):
+        if noun in changed and (noun, operation.name) != ("project", "delete"):
+            assert browser.get(page_of(row, "do", operation.name)).status_code == 200, (noun, operation.name)
+            continue
+        form = {"action": operation.name, "_selected_action": row.pk, "confirmed": 1}
+        form["select_across"] = int(noun != "token")  # All of a list's tokens are the user's own.
+        for address in (page_of(row, "do", operation.name), page_of(model, "changelist")):
+            browser.post(address, form)
+    if noun not in changed and noun in SHARED | OF_PROJECT | OF_ADMINS:
+        assert buttons(browser, row) == (["delete"] if noun == "package" and "version" in changed else []), noun
+        definition = f"name: {getattr(row, 'name', 'x')}\nproject: zebra\ncommand: x"
+        form = {"definition": definition, "project": HIDDEN, "name": "NEW", "value": "x"}
+        for address in [page_of(row), *([] if noun == "token" else [page_of(model, "add")])]:
+            browser.post(address, form)
+
+
 def test_each_role_is_offered_only_what_rest_allows_and_can_do_nothing_else(zebra):
     for name, (_, changed) in ROLES.items():
         browser = logged_in(name)
-        for model, row in ((model, row) for model, row in zebra.items() if row):
-            noun, page = model._meta.model_name, admin.site.get_model_admin(model)
-            for operation in getattr(page, "operations", ()):
-                if noun in changed and (noun, operation.name) != ("project", "delete"):
-                    assert browser.get(page_of(row, "do", operation.name)).status_code == 200, (name, noun)
-                    continue
-                form = {"action": operation.name, "_selected_action": row.pk, "confirmed": 1}
-                form["select_across"] = int(noun != "token")  # All of a list's tokens are the user's own.
-                with nothing_changes():
-                    for address in (page_of(row, "do", operation.name), page_of(model, "changelist")):
-                        browser.post(address, form)
-            if noun not in changed and noun in SHARED | OF_PROJECT | OF_ADMINS:
-                of_versions = ["delete"] if noun == "package" and "version" in changed else []
-                assert buttons(browser, row) == of_versions, (name, noun)
-                definition = f"name: {getattr(row, 'name', 'x')}\nproject: zebra\ncommand: x"
-                form = {"definition": definition, "project": HIDDEN, "name": "NEW", "value": "x"}
-                with nothing_changes():
-                    for address in [page_of(row), *([] if noun == "token" else [page_of(model, "add")])]:
-                        browser.post(address, form)
+        with nothing_changes():  # An action and its undoing would still leave entries in the audit trail.
+            for row in filter(None, zebra.values()):
+                try_all_that_is_not_offered(browser, row, changed)
 
 
 def test_a_member_of_two_projects_changes_only_the_one_in_which_they_are_more_than_a_viewer(api):
