@@ -3,6 +3,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
+from functools import cache
 
 from django.db import transaction
 
@@ -60,9 +61,11 @@ def place() -> bool:
 
 
 def _start(placed: Mapping[int, Allocation], clusters: Mapping[str, Cluster]) -> None:
+    lock_all = cache(lambda: lock_tasks_of_jobs(placed.keys()))
+
     def start(ids: Sequence[int]) -> None:
         if len(ids) < len(placed):  # The batch has failed. Job by job, tasks would be locked out of order.
-            lock_tasks_of_jobs(placed.keys())
+            lock_all()
         placing.place({job: placed[job] for job in ids}, clusters)
 
     together_or_singly(list(placed), start, _postpone_after_commit)
