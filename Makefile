@@ -4,8 +4,8 @@ SEED ?= 1
 BIN := .venv/bin
 # The demo's jobs find scikit-learn through this PATH, which a local cluster passes on.
 ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
-INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode --constraint requirements-dev.txt
-COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --python .venv --compile-bytecode --constraint requirements-dev.txt
+COMPILE := $(BIN)/uv pip compile --quiet --system-certs --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 # The checks load Django's settings, which would otherwise create the default home.
 SCRATCH := JCS_HOME="$(CURDIR)/.venv/scratch-home"
 CLIENT_MYPY := $(BIN)/mypy --config-file client/pyproject.toml
@@ -87,10 +87,10 @@ requirements: .venv/.dev-installed
 $(BIN)/uv: | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt uv
 
-.venv/.demo-installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+.venv/.demo-installed: .venv/pyvenv.cfg pyproject.toml requirements-dev.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[demo]'
 	@touch $@
 
-.venv/.dev-installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+.venv/.dev-installed: .venv/pyvenv.cfg pyproject.toml requirements-dev.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[demo,dev]'
 	@touch $@ .venv/.demo-installed
