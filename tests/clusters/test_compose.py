@@ -41,6 +41,8 @@ def configure(checkout, mounts=()):
         checkout.docker.publish(port)
     services = {role: {"volumes": [f"{folder}:{folder}:ro" for folder in mounts]} for role in ROLES}
     services["steps"]["volumes"].append(f"{LLAMA_BIN.parent}:{LLAMA_BIN.parent}:ro")
+    for role in ROLES[1:]:  # They start while other tests use the processor.
+        services[role]["healthcheck"] = {"start_period": "300s"}
     checkout.override(services | {name: {"healthcheck": {"interval": "1s"}} for name in ("postgres", "redis")})
     return [f"http://127.0.0.1:{port}" for port in ports.values()]
 

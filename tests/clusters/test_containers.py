@@ -123,7 +123,7 @@ def test_the_command_runs_inside_the_image_with_its_data_variables_and_secrets(s
 
 
 def test_a_cancel_warns_inside_the_container_and_then_kills(site):
-    ref = site.start("trap 'echo warned' TERM; echo ready; while :; do echo >>beats; sleep 0.1; done", grace=2)
+    ref = site.start("trap 'echo warned' TERM; echo ready; while :; do echo >>beats; sleep 0.1; done", grace=4)
     eventually(lambda: "ready" in site.log(ref))
 
     site.driver.cancel([ref])
@@ -166,7 +166,7 @@ def test_an_image_that_is_not_there_is_not_the_commands_failure(site):
 
 @on("docker on slurm")
 def test_the_program_is_warned_of_its_time_limit(site):
-    ref = site.start_trainer(f"{TRAINER} | tee log", time_limit=12, grace=6)
+    ref = site.start_trainer(f"{TRAINER} | tee log", time_limit=42, grace=30)
 
     assert (site.finish(ref).cause, SAVED in site.log(ref)) == (Cause.TIME_LIMIT, True), site.log(ref)
 

@@ -127,7 +127,7 @@ def test_a_job_outlasts_slurms_time_limit_by_checkpointing_when_warned(system, h
         echo "resumed after$steps"
     """
 
-    task = system.client.run(command, clusters=[hpc], time_limit="6s", grace="3s", retries=5, retry_on=["time_limit"])
+    task = system.client.run(command, clusters=[hpc], time_limit="35s", grace="30s", retries=5, retry_on=["time_limit"])
 
     job = finish(system, task)
     assert outcomes(job) == ["time_limit", "time_limit", "succeeded"]

@@ -1,6 +1,5 @@
 """Environments with real packages, on real clusters."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -104,7 +103,7 @@ def test_a_build_outlives_all_of_jcs_and_a_killed_builder_or_a_purge_costs_no_jo
     index.is_open.set()
     assert finish(system, task)["environment"]["id"] != build
 
-    shutil.rmtree(tmp_path / hpc)
+    (tmp_path / hpc).rename(tmp_path / "purged")  # At once, since JCS is still cleaning up in it.
     job, answer = run(system, ALPHA, hpc)
     assert (answer, job["environment"]["cached"]) == ("2.0", False)
 

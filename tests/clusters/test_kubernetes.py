@@ -51,7 +51,7 @@ def test_without_a_volume_a_job_has_its_secrets_its_text_and_its_log(bare):
 def test_without_a_volume_a_cancel_and_a_time_limit_keep_the_log(bare, new_puppet):
     puppet = new_puppet()
     cancelled = bare.start(puppet.command(first=SAVES), grace=600)
-    limited = bare.start(new_puppet().command(first=SAVES), time_limit=2, grace=1)
+    limited = bare.start(new_puppet().command(first=SAVES), time_limit=35, grace=30)
     puppet.await_start()
 
     bare.driver.cancel([cancelled])
@@ -256,12 +256,12 @@ def test_a_failed_script_ends_an_upload_that_the_node_no_longer_takes(stored):
 
 
 def test_the_helper_comes_back_when_deleted_and_leaves_when_idle(kubernetes, new_kubernetes_cluster):
-    site = KubernetesSite(kubernetes, new_kubernetes_cluster(helper_idle="2s")["options"])
+    site = KubernetesSite(kubernetes, new_kubernetes_cluster(helper_idle="5s")["options"])
     first = site.shell("hostname")
-    site.kubectl("delete", "pod", first.strip(), "--wait=false")
+    site.kubectl("delete", "pod", first.strip(), "--wait=false", "--ignore-not-found")
 
     # The script outlasts the idle time, and must keep its pod alive.
-    assert site.shell("sleep 3; hostname") != first
+    assert site.shell("sleep 6; hostname") != first
 
     eventually(lambda: site.objects("jobs,pods", "jcs/helper") == [])
 

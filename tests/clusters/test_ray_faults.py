@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.clusters
 
-START_TIMEOUT = 15
+START_TIMEOUT = 30  # It also binds the jobs that must start, on a head that is new.
 
 
 @pytest.fixture(scope="module")

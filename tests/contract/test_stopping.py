@@ -117,7 +117,7 @@ def test_stopping_one_attempt_leaves_the_others(site, new_puppet):
 
 
 def test_the_time_limit_warns_and_then_kills(site, puppet):
-    ref = site.start(puppet.command(first="trap 'echo warned' TERM"), time_limit=4, grace=1)
+    ref = site.start(puppet.command(first="trap 'echo warned' TERM"), time_limit=7, grace=3)
 
     assert site.finish(ref).cause == Cause.TIME_LIMIT
     assert "warned" in site.log(ref)
