@@ -84,7 +84,9 @@ def ask_the_service(client: Client, token: str) -> None:
         # Instances are jobs, which would outlive the demo.
         client.stop_service("digits")
         client.wait_service("digits", timeout=120)
-        client.start_service("digits")
+        # Merely started again, it would get an instance for the request that the gateway may still be reporting.
+        client.delete_service("digits")
+        client.apply(EXAMPLE / "service.yaml")
     if not answer.ok:
         sys.exit(f"The service answered {answer.status_code}: {answer.text}")
     print("An instance on {cluster} reads it as {digit}\n".format(**answer.json()), flush=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from jcs_client.versions import client_version
+from tests.support.commands import processes_in
 from tests.support.docs import blocks
 from tests.support.system import System, user_environment
 
@@ -51,6 +52,7 @@ def test_make_demo_trains_a_model_across_two_clusters_and_serves_it(tmp_path):
     assert ran == [("prepare", "demo-a"), ("train", "demo-b"), ("score", "demo-a")]
     assert float(re.search(r"Accuracy: ([\d.]+)", output)[1]) > 0.95
     assert re.search(r"An instance on demo-[ab] reads it as 7", output)
+    assert [each.cmdline() for each in processes_in(source)] == []
 
 
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.thorough)])

@@ -59,6 +59,11 @@ class Puppet:
         eventually(lambda: not self.is_running)
 
 
+def processes_in(folder):
+    """Those whose working folder is in it."""
+    return [each for each in psutil.process_iter(["cwd"]) if Path(each.info["cwd"] or "/").is_relative_to(folder)]
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
