@@ -2,8 +2,10 @@
 
 import subprocess
 from collections import Counter
+from contextlib import suppress
 from unittest import mock
 
+import psutil
 import pytest
 from django.contrib.auth.models import User
 from django.db import connection, transaction
@@ -11,9 +13,10 @@ from django.test import Client, TransactionTestCase
 
 from jcs_common.runtime.home import Home
 from jcs_project import defaults
-from jobs.models import Job, Task
-from jobs.states import FINAL
+from jobs.models import Attempt, Job, Task
+from jobs.states import FINAL, POLLED
 from tests.integration.harness import Api, Scheduler
+from tests.support.commands import processes_in
 from tests.support.databases import add_migrated_database
 from tests.support.servers import running_servers
 
@@ -38,6 +41,10 @@ def _new_installation(transactional_db, settings, tmp_path):
     settings.JCS_HOME = tmp_path / "home"
     defaults.create_defaults()
     yield
+    if Attempt.objects.filter(phase__in=POLLED).exists():  # Jobs would outlive the test.
+        for process in processes_in(tmp_path / "home/workdirs"):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
     # A task's state follows from counts that it keeps, so every test also checks those.
     kept = {
         (task, state): count
