@@ -21,9 +21,8 @@ def _lane(item):
     file = item.nodeid.partition("::")[0]
     if not item.get_closest_marker("clusters"):
         return 0, file
-    if file.startswith(
-        "tests/faults/"
-    ):  # Were this long run the last before those, it would hold up the first of them.
+    # A worker takes its next group early, so this long run would hold up Kubernetes if it came just before.
+    if file.startswith("tests/faults/"):
         return -1, file
     words = re.split(r"[\W_]+", " ".join([item.path.stem, item.name.partition("[")[2], *item.fixturenames]))
     for place, name in enumerate(("kubernetes", "ray"), 1):

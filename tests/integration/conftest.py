@@ -2,10 +2,8 @@
 
 import subprocess
 from collections import Counter
-from contextlib import suppress
 from unittest import mock
 
-import psutil
 import pytest
 from django.contrib.auth.models import User
 from django.db import connection, transaction
@@ -16,7 +14,7 @@ from jcs_project import defaults
 from jobs.models import Attempt, Job, Task
 from jobs.states import FINAL, POLLED
 from tests.integration.harness import Api, Scheduler
-from tests.support.commands import processes_in
+from tests.support.commands import kill_all, processes_in
 from tests.support.databases import add_migrated_database
 from tests.support.servers import running_servers
 
@@ -42,9 +40,7 @@ def _new_installation(transactional_db, settings, tmp_path):
     defaults.create_defaults()
     yield
     if Attempt.objects.filter(phase__in=POLLED).exists():  # Jobs would outlive the test.
-        for process in processes_in(tmp_path / "home/workdirs"):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_all(processes_in(tmp_path / "home/workdirs"))
     # A task's state follows from counts that it keeps, so every test also checks those.
     kept = {
         (task, state): count

@@ -15,7 +15,7 @@ import requests
 
 from jcs_client import Client
 from jcs_common.runtime.home import Home
-from tests.support.commands import is_alive
+from tests.support.commands import kill_all
 from tests.support.databases import add_migrated_database
 from tests.support.waiting import eventually
 
@@ -115,14 +115,14 @@ class System:
     def kill(self, role):
         """kill -9, once they are there to be killed."""
         victims = eventually(lambda: self.children(role))
-        _kill_all(victims)
+        kill_all(victims)
         return victims
 
     def kill_everything(self):
         """kill -9 the supervisor and all of its processes. Jobs are not among them."""
         supervisor = psutil.Process(self.process.pid)
         servers = [each for child in self.children("database") for each in child.children()]
-        _kill_all([supervisor, *supervisor.children(), *servers])
+        kill_all([supervisor, *supervisor.children(), *servers])
         self.process.wait()
 
     def get(self, path):
@@ -152,10 +152,3 @@ class System:
             lambda: (current := self.client.job(job))["state"] in states and current,
             explain=lambda: self.client.job(job),
         )
-
-
-def _kill_all(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    eventually(lambda: not any(is_alive(process.pid) for process in processes))
